@@ -1,0 +1,1 @@
+"""The NVVM and libdevice path."""

@@ -1,0 +1,1 @@
+"""The LLVM-SPV path for OpenCL."""

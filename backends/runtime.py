@@ -1,0 +1,33 @@
+"""What a driver offers to the worker process that hosts it."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from .model import Array, Binary, Program, Target
+
+
+class Refused(Exception):
+    """The driver cleanly declined a binary, as for a feature that the device lacks."""
+
+
+class Fault(Exception):
+    """The device failed (an illegal address, a lost device). Its worker must be restarted."""
+
+
+@dataclass(frozen=True)
+class Call:
+    """One kernel of a binary, and where each of its arguments starts in the arena.
+
+    A start is the byte at which a memref's storage begins (its `offset` counts from there), or at which a
+    scalar's value lies. Starts are multiples of 256. An index takes the binary's index width.
+    """
+
+    program: Program
+    starts: tuple[int, ...]
+
+
+class Runtime(Protocol):
+    target: Target
+
+    def run(self, binary: Binary, calls: list[Call], arena: Array) -> None:
+        """Run each call once on `arena`, a flat uint8 array, in place. Calls touch separate parts of it."""

@@ -1,0 +1,1 @@
+"""What a kernel is: its IR, the op catalogue, strategies, inputs, printing and reading."""

@@ -1,0 +1,1 @@
+"""The oracle, the campaign, triage, the command line and the Python API."""

@@ -1,0 +1,1 @@
+"""What a kernel may return on a target, and whether a device did."""

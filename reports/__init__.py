@@ -1,0 +1,1 @@
+"""The run folder's data model and its renderings."""
