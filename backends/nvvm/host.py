@@ -1,0 +1,96 @@
+"""Runs a GPU kernel's LLVM IR on the host CPU, with NVIDIA's libdevice."""
+
+import ctypes
+import math
+import mmap
+import re
+
+from ..model import Array, Binary, Target
+from ..runtime import Call, Refused
+from .arguments import flatten
+from .jit import Jit
+from .retarget import NAME, HostModule
+from .workitems import WARP_SIZE
+
+MAX_FIBERS = 1024  # CUDA's largest block, and the length of the tables in scheduler.ll
+STACK_BYTES = 2**18 + 2**8  # not a power of two, or all the stacks would compete for the same cache sets
+SUPPLIED = ("__nv_", "host.")  # the support library's symbols; a kernel may call no others of this process
+
+Launcher = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)
+
+
+class HostRuntime:
+    """Takes the IR of the NVVM path, and that of the OpenCL path to tell MLIR's faults from later ones."""
+
+    target = Target(
+        path="nvvm",
+        device="host",
+        description="NVVM IR and libdevice run on the host CPU, not on a GPU",
+        elements=frozenset({"f16", "bf16", "f64", "i8", "i16", "i64"}),
+        subgroup_size=WARP_SIZE,
+        architecture="sm_80",
+    )
+
+    def __init__(self) -> None:
+        self._jit = Jit()
+        self._launch = Launcher(self._jit.launcher)
+        self._stacks = mmap.mmap(-1, MAX_FIBERS * STACK_BYTES)
+
+    def run(self, binary: Binary, calls: list[Call], arena: Array) -> None:
+        module = HostModule(binary.llvm_ir)
+        reaches = [module.reach([call.program.name]) for call in calls]
+        reached = set[str]().union(*reaches)
+        text, imports = module.extract(reached)
+        if missing := sorted(name for name in imports if not name.startswith(SUPPLIED)):
+            raise Refused(f"the host has no definition of {', '.join(missing)}")
+
+        entries = [f"entry.{number}" for number in range(len(calls))]
+        thunks = [_entry(name, module, binary, call, arena.ctypes.data) for name, call in zip(entries, calls)]
+        functions = [name for name in reached & module.own if module.definitions[name].startswith("define")]
+        code = self._jit.load("\n".join([text, *thunks]), entries, [name.strip('"') for name in functions])
+
+        warp_sizes = _required_subgroup_sizes(binary.llvm_ir)
+        for entry, call, reach in zip(entries, calls, reaches):
+            waits = any(name.startswith("host.wait.") for name in reach)
+            self._run_kernel(code[entry], call, waits, warp_sizes.get(call.program.name, WARP_SIZE))
+
+    def _run_kernel(self, entry: int, call: Call, waits: bool, warp_size: int) -> None:
+        program = call.program
+        if waits and (math.prod(program.block) > MAX_FIBERS or warp_size > WARP_SIZE):
+            raise Refused(
+                f"the host synchronises at most {MAX_FIBERS} work-items, in subgroups of {WARP_SIZE}"
+            )
+        shape = (ctypes.c_int32 * 7)(*program.grid, *program.block, warp_size)
+        stacks = ctypes.byref(ctypes.c_char.from_buffer(self._stacks)) if waits else None
+        self._launch(entry, shape, stacks, STACK_BYTES)
+
+
+def _entry(name: str, module: HostModule, binary: Binary, call: Call, base: int) -> str:
+    """A function without parameters that calls the kernel on its part of the arena at `base`."""
+    kernel = call.program.name
+    header = module.definitions[kernel].partition("\n")[0]
+    types = re.findall(r"(<[^>]*>|\w+)[^%]*%[\w.]+", header.partition("(")[2])
+    arguments = list(flatten(binary, call))
+    # On the OpenCL path, each workgroup attribution is one more pointer.
+    local_sizes = call.program.workgroup_bytes if len(types) > len(arguments) else ()
+    if len(types) != len(arguments) + len(local_sizes):
+        raise Refused(f"the kernel takes {len(types)} arguments, and its signature gives {len(arguments)}")
+
+    buffers = {f"@{name}.local{number}": size for number, size in enumerate(local_sizes)}
+    lines = [f"{symbol} = internal global [{size} x i8] undef, align 128" for symbol, size in buffers.items()]
+    lines.append(f"define void @{name}() {{")
+    values: list[str] = []
+    for type_, (kind, number) in zip(types, arguments):
+        value = str(number) if kind == "index" else f"inttoptr (i64 {base + number} to ptr)"
+        if kind == "scalar":
+            lines.append(f"  %scalar{len(values)} = load {type_}, ptr {value}")
+            value = f"%scalar{len(values)}"
+        values.append(value)
+    operands = ", ".join(f"{type_} {value}" for type_, value in zip(types, [*values, *buffers]))
+    return "\n".join([*lines, f"  call void @{kernel}({operands})", "  ret void", "}"])
+
+
+def _required_subgroup_sizes(llvm_ir: str) -> dict[str, int]:
+    nodes = dict(re.findall(r"\n(!\d+) = !\{i32 (\d+)\}", llvm_ir))
+    kernels = re.findall(rf"\ndefine spir_kernel void @({NAME}).* !intel_reqd_sub_group_size (!\d+)", llvm_ir)
+    return {name: int(nodes[node]) for name, node in kernels}

@@ -1,0 +1,105 @@
+"""Turns a GPU's LLVM IR into IR for any CPU. It works on text, since llvmlite cannot edit instructions."""
+
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from .arithmetic import EXACT_INTRINSICS, exact_operation, ptx_instruction
+from .workitems import BUILTINS
+
+NAME = r'[-\w.$]+|"[^"]*"'
+SYMBOL = re.compile(f"@({NAME})")
+DEFINITION = re.compile(
+    rf"^(?:define [^@\n]*@({NAME}).*\n(?:[^}}\n].*\n|\n)*\}}|@({NAME}) = (?!external).*)", re.M
+)
+
+# What llc answers for sm_80. To any other question it answers 0.
+REFLECTIONS = {"__CUDA_ARCH": 800}
+
+# Address spaces and calling conventions mean nothing on the host. Attributes, metadata and fast-math flags
+# only give its code generator freedom.
+GPU_ONLY = re.compile(
+    r" (?:addrspace\(\d+\)|#\d+|![\w.]+ !\d+"
+    r"|(?:ptx_kernel|ptx_device|spir_kernel|spir_func|fast|nnan|ninf|nsz|arcp|contract|afn|reassoc)(?= ))"
+)
+ATTACHMENT = re.compile(r", ![\w.]+ !\d+")
+REPLACED = re.compile(rf"@llvm\.(?=(?:{'|'.join(map(re.escape, EXACT_INTRINSICS))})\.)")
+TO_BFLOAT = re.compile(
+    r"= ([su]itofp) (?:nneg )?((?:<(\d+) x )?(i\d+)>? .*) to (bfloat|<\d+ x bfloat>)$", re.M
+)
+INLINE_PTX = re.compile(r' asm (?:sideeffect )?"([^"]*)", "[^"]*"')
+
+
+class Extract(NamedTuple):
+    """Self-contained IR, but for `imports`. It declares those, and LLVM declares its own intrinsics."""
+
+    text: str
+    imports: frozenset[str]
+
+
+class HostModule:
+    """A module's functions and globals, each of which can be taken out with all that it needs."""
+
+    def __init__(self, gpu_ir: str) -> None:
+        text = _rewrite(gpu_ir)
+        self.types = re.findall(r"^%.* = type .*", text, re.M)
+        self.definitions = {match[1] or match[2]: match[0] for match in DEFINITION.finditer(text)}
+        self.own = frozenset(self.definitions)
+
+    def reach(self, roots: Iterable[str]) -> set[str]:
+        """`roots` and every symbol that they use, directly or not. Builtins get their definitions here."""
+        reached = set(roots)
+        pending = list(reached)
+        while pending:
+            name = pending.pop()
+            if name not in self.definitions and (builtin := _builtin(name)):
+                self.definitions[name] = builtin
+            used = set(SYMBOL.findall(self.definitions.get(name, ""))) - reached
+            reached |= used
+            pending += used
+        return reached
+
+    def imports(self, reached: set[str]) -> frozenset[str]:
+        return frozenset(name for name in reached - self.definitions.keys() if not name.startswith("llvm."))
+
+    def extract(self, reached: set[str]) -> Extract:
+        imports = self.imports(reached)
+        # A call states its own signature, so a declaration need not.
+        declarations = [f"declare void @{name}()" for name in sorted(imports)]
+        definitions = [self.definitions[name] for name in sorted(reached & self.definitions.keys())]
+        return Extract("\n".join([*self.types, *declarations, *definitions]), imports)
+
+
+def _builtin(name: str) -> str | None:
+    family, _, rest = name.partition(".")
+    snippet = BUILTINS.get(name)
+    if snippet is None and family in ("nvvm", "exact"):
+        snippet = ptx_instruction(rest) if family == "nvvm" else exact_operation(rest)
+    return snippet and snippet.define(name)
+
+
+def _rewrite(text: str) -> str:
+    strings = dict(re.findall(rf'^@({NAME}) = .* c"(\w+)\\00"', text, re.M))
+    text = re.sub(
+        rf"call i32 @__nvvm_reflect\(.*@({NAME}).*",
+        lambda match: f"add i32 0, {REFLECTIONS.get(strings[match[1]], 0)}",
+        text,
+    )
+    text = GPU_ONLY.sub("", ATTACHMENT.sub("", text)).replace(" addrspacecast ", " bitcast ")
+    text = REPLACED.sub("@exact.", text).replace("@llvm.nvvm.", "@nvvm.")
+    text = TO_BFLOAT.sub(_call_conversion, text)
+    return INLINE_PTX.sub(_name_inline_ptx, text)
+
+
+def _call_conversion(match: re.Match[str]) -> str:
+    operation, operand, lanes, integer, result = match.groups()
+    return f"= call {result} @exact.{operation}.{f'v{lanes}' if lanes else ''}{integer}({operand})"
+
+
+def _name_inline_ptx(match: re.Match[str]) -> str:
+    """One instruction gets its intrinsic's name. Several are named by their opcodes, moves aside."""
+    statements = re.sub(r"\\0[9A]|[{}]", " ", match[1]).split(";")
+    instructions = [found[1] for line in statements if (found := re.match(r"\s*(?!mov)(\w[\w.]*)", line))]
+    if len(instructions) > 1:
+        instructions = [instruction.partition(".")[0] for instruction in instructions]
+    return f" @nvvm.{'.'.join(instructions)}"
