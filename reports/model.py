@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict
 
 FORMAT = 1
 
@@ -44,7 +44,7 @@ class Sample(BaseModel):
 
 
 class WrongMap(BaseModel):
-    """Which elements of a 2-D memref are wrong: a string for each row, with "x" for wrong and "." for right."""
+    """Which elements of a 2-D memref are wrong: a string for each row, "x" for wrong and "." for right."""
 
     argument: str
     rows: list[str]
@@ -99,6 +99,8 @@ class PathStats(BaseModel):
 
 class Cell(BaseModel):
     """One op at one type on one path."""
+
+    model_config = ConfigDict(ser_json_inf_nan="strings")  # an error can be infinite, a JSON number cannot
 
     op: str  # with its predicate or kind, if any: "arith.cmpi ult"
     type: str  # "f32", "vector<4xf32>", or for a cast "i8 to i32"
@@ -156,3 +158,12 @@ class Run(BaseModel):
     timeline: list[Moment] = []
     comparison: Comparison | None = None
     sources: list[str] = []  # the runs that were merged
+    fingerprints: list[str] = []  # of the original runs in a merge, so that none is counted twice
+
+    @property
+    def new_findings(self) -> list[Finding]:
+        return [finding for finding in self.findings if not finding.known]
+
+    @property
+    def regressions(self) -> list[Change]:
+        return [change for change in self.comparison.changes if change.regression] if self.comparison else []
