@@ -1,0 +1,115 @@
+"""Turns a tool's bad ending into a `Failure`: what kind it is, and a symptom that names only the rule."""
+
+import re
+import signal
+
+from .model import Failure, FailureKind
+from .tools import Ran
+
+MESSAGE_LINES = 24
+
+# A tool saying in so many words that it does not handle something.
+_REFUSAL = re.compile(
+    r"failed to legalize|unable to legalize|cannot select|unable to translate|unsupported|not supported"
+    r"|not (yet )?implemented|unimplemented|unhandled|no libcall available|undefined external symbol"
+    r"|missing `LLVMTranslationDialectInterface`|cannot be converted to LLVM IR|do not know how to"
+    r"|requires the following SPIR-V extension|allowed (in|by) target environment|target environment allows"
+    r"|does not refer to a registered pass|no such option|unable to get target|conversion failed|failed to (convert|materialize|apply)|illegal memory space",
+    re.IGNORECASE,
+)
+_BROKEN_INVARIANT = re.compile(r"Assertion .* failed|UNREACHABLE executed|ERROR: \w+Sanitizer")
+_INVALID_IR = re.compile(r"Broken (module|function)|Bad machine code|machine code errors|module is broken")
+_COMPLAINT = re.compile(r"(?:error|LLVM ERROR): (?:line \d+: )?(.*)")
+
+# Rules whose breach changes nothing that a driver computes, by the validator's words for them.
+_HARMLESS_RULES = {
+    r"is not a logical pointer|logical (addressing|pointer)|may not (have|return) a (logical )?pointer": (
+        "a pointer is bitcast under logical addressing"
+    ),
+    r"OpEntryPoint interfaces must be OpVariables with": "an entry point lists what its SPIR-V version forbids",
+    r"Memory ?Semantics": "memory semantics that Vulkan forbids",
+    r"explicit layout|must not (have|be decorated with) .*(ArrayStride|Offset)": (
+        "explicit layout in a storage class that has none"
+    ),
+}
+# Other rules that the tools word differently from one release, type or op to the next.
+_RULES = {
+    r"Expected (int|float(ing)?) scalar or vector type as Result Type: (\w+)": r"Op\3 has the wrong type",
+    r"'([\w.]+)' op (operand|result) #\d+ must be": r"\1 has the wrong type",
+    r"Building op `([\w.]+)` but it isn't (known|registered)": "builds an op of a dialect that is not loaded",
+}
+_PARTICULARS = (
+    (r"\(in function: .*|, but (got|found|provided).*|[:,] see .*", ""),
+    (r"\[VUID[^\]]*\]|'\d+\[%[^\]]*\]'|<id>|[%@#][\w.$]+|\S*/\S+/\S+|0x[0-9a-f]+", ""),
+    (r"'[^']*[<(][^']*'|!?[\w.]+<.*>|'?\b([su]?i|b?f|s)\d+\b'?|\b\d+\b", ""),
+    (r"\s+", " "),
+)
+
+
+def symptom_of(complaint: str) -> str:
+    for pattern, symptom in _RULES.items():
+        if found := re.search(pattern, complaint):
+            return found.expand(symptom)
+    for pattern, replacement in _PARTICULARS:
+        complaint = re.sub(pattern, replacement, complaint)
+    return complaint.strip(" .:,")[:120]
+
+
+def diagnosed(stage: str, diagnostics: str) -> Failure:
+    """For a tool that gave up in an orderly way: either it declined its input, or it found it ill-formed."""
+    complaint = _first_complaint(diagnostics)
+    kind: FailureKind = "unsupported" if _REFUSAL.search(complaint) else "invalid-output"
+    return Failure(kind, stage, _excerpt(diagnostics), symptom_of(complaint))
+
+
+def failure_of(stage: str, ran: Ran) -> Failure:
+    message = _excerpt(ran.stderr)
+    if ran.exceeded == "time":
+        return Failure("hang", stage, message, "does not finish")
+    if ran.exceeded == "memory":
+        return Failure("crash", stage, message, "uses memory without bound")
+    complaint = _first_complaint(ran.stderr)
+    if _INVALID_IR.search(ran.stderr):
+        return Failure("invalid-output", stage, message, symptom_of(complaint))
+    if broken := _BROKEN_INVARIANT.search(ran.stderr):
+        return Failure("crash", stage, message, symptom_of(broken[0]))
+    # LLVM's backends decline an op by a fatal error, which ends in an abort.
+    if "LLVM ERROR" in ran.stderr:
+        fatal = _first_complaint(ran.stderr[ran.stderr.index("LLVM ERROR") :])
+        return Failure(
+            "unsupported" if _REFUSAL.search(fatal) else "crash", stage, message, symptom_of(fatal)
+        )
+    if ran.signal:
+        # One wild access ends in SIGSEGV, SIGBUS or glibc's abort as the heap happens to lie.
+        ending = f"killed by {signal.Signals(ran.signal).name}"
+        return Failure("crash", stage, f"{ending}\n{message}".strip(), "killed by a signal")
+    if not _COMPLAINT.search(ran.stderr):
+        said = message or f"exit status {ran.status} with no diagnostic"
+        return Failure("unsupported", stage, said, "fails with no diagnostic")
+    return diagnosed(stage, ran.stderr)
+
+
+def validation_failure(ran: Ran) -> Failure:
+    if ran.exceeded or ran.signal:
+        return failure_of("spirv-val", ran)
+    complaint, message = _first_complaint(ran.stderr), _excerpt(ran.stderr)
+    for pattern, symptom in _HARMLESS_RULES.items():
+        if re.search(pattern, complaint):
+            return Failure("invalid-output", "spirv-val", message, symptom, harmless=True)
+    return Failure("invalid-output", "spirv-val", message, symptom_of(complaint))
+
+
+def unsupported(stage: str, why: str) -> Failure:
+    return Failure("unsupported", stage, why, symptom_of(why))
+
+
+def _first_complaint(diagnostics: str) -> str:
+    found = _COMPLAINT.search(diagnostics)
+    return found[1] if found else diagnostics.strip().partition("\n")[0]
+
+
+def _excerpt(stderr: str) -> str:
+    """The start of what a tool said, less the frames of its unsymbolized stack."""
+    noise = re.compile(r"\s*#?\d+ +\S+ +0x[0-9a-f]+|PLEASE submit|Stack dump without|0\.\s+Program arguments")
+    lines = [line[:400] for line in stderr.splitlines() if line.strip() and not noise.match(line)]
+    return "\n".join(lines[:MESSAGE_LINES])

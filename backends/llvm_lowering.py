@@ -1,0 +1,44 @@
+"""What the two paths through LLVM IR share."""
+
+import re
+from collections.abc import Sequence
+
+from .mlir_text import Module
+from .model import Binary
+from .stages import Item, Lowering
+
+# Helper passes, by the ops that need them, in the order in which they run.
+MATRIX_HELPERS = {r"vector\.contract": ("convert-vector-to-gpu", "canonicalize")}
+VIEW_HELPERS = {
+    r"memref\.(subview|expand_shape|collapse_shape)": (
+        "fold-memref-alias-ops",
+        "expand-strided-metadata",
+    ),
+    r"memref\.(subview|expand_shape|collapse_shape)|affine\.": ("lower-affine",),
+}
+ROUNDED_DIVISION = r"arith\.(ceildiv|floordiv)"
+
+
+class LlvmLowering(Lowering):
+    module_op = "gpu.module"
+    binary_size = 512
+
+    def translate(self, items: Sequence[Item]) -> str:
+        """The programs as one LLVM module. The declarations that they share are equal to the letter."""
+        members = dict.fromkeys(member for item in items for member in item.converted.members)
+        source = "".join(members).encode()
+        return self.stage("mlir-translate", ["--mlir-to-llvmir"], source, "kernel.ll", items).decode()
+
+    def binary(self, code: bytes, llvm_ir: str) -> Binary:
+        return Binary(code, llvm_ir, self.index_width, self.bare_pointers)
+
+    @property
+    def bare_pointers(self) -> bool:
+        text = " ".join([*(self.own_passes or self.variant.passes), self.transform or ""])
+        return bool(re.search(r"(?:use|kernel)[-_]bare[-_]ptr[\w-]*+(?!\s*=\s*(false|0))", text))
+
+
+def signature(converted: Module, name: str) -> str:
+    """The line that opens a function."""
+    lines = (member.partition("\n")[0] for member in converted.members)
+    return next(line for line in lines if f"@{name}(" in line)

@@ -1,0 +1,216 @@
+"""Runs a pass pipeline over many programs: several to a module, and several modules to a process."""
+
+import re
+import shlex
+from bisect import bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from . import mlir_text
+from .failures import diagnosed, failure_of, unsupported
+from .mlir_text import SPLIT_MARKER, Module
+from .model import Conversion, Failure, Step
+from .narrowing import Batch, blame_company, grouped, halves, runs
+from .stages import SCRIPT_FILE, Item, Lowering
+from .tools import Ran
+
+MODULE_SIZE = 32  # one failure loses a module, whose programs are then lowered one by one
+PROCESS_SIZE = 256  # modules to a process
+
+_PLAIN = ["--mlir-print-local-scope"]  # no aliases, so that an op's text stands alone
+_FAST = ["--mlir-disable-threading", "--mlir-print-op-on-diagnostic=false"]
+_SPLIT = ["--split-input-file", f"--output-split-marker={SPLIT_MARKER}"]
+# Asking for a reproducer makes mlir-opt go on to the next chunk after a crash.
+_SURVIVE = "--mlir-pass-pipeline-crash-reproducer=/dev/null"
+_PASS_FAILED = "Failures have been detected"
+_DIAGNOSTIC = re.compile(rf"^{mlir_text.POSITION}: error: ", re.MULTILINE)
+# An op, or a piece of an op's syntax, that came with a later release.
+_NEWER_SYNTAX = re.compile(
+    r"is unknown|unregistered operation|Dialect `\w+' not found"
+    r"|arith\.trunci .* overflow<|\b(exact|nneg)\b|scf\.for unsigned|cluster\(|upper_bound"
+)
+
+
+class MalformedProgram(Exception):
+    """A program does not parse or verify before any pass has run, which is the caller's own error."""
+
+
+@dataclass
+class Outcome:
+    """What a pipeline made of one program."""
+
+    module: Module | None = None
+    failure: Failure | None = None
+    conversions: list[Conversion] = field(default_factory=list)
+
+
+@dataclass
+class _Chunk:
+    """What became of one module of the input."""
+
+    items: Batch
+    first_lines: list[int]  # where each program starts in the input
+    output: str = ""
+    failure: Failure | None = None
+
+
+@dataclass
+class PassRun:
+    """One pipeline, as the stage "pre-passes" or "mlir-opt"."""
+
+    lowering: Lowering
+    stage: str
+    passes: Sequence[str]
+
+    def apply(self, items: Sequence[Item]) -> dict[Item, Outcome]:
+        modules = grouped(items, self._module_key, 1 if self.lowering.isolate else MODULE_SIZE)
+        chunks = self._run_all(modules)
+        outcomes = {item: outcome for chunk in chunks for item, outcome in self._read(chunk).items()}
+        doubtful = [item for chunk in chunks if len(chunk.items) > 1 for item in _doubtful(chunk, outcomes)]
+        for chunk in self._run_all([(item,) for item in doubtful]):
+            outcomes |= self._read(chunk)
+        for chunk in chunks:
+            if chunk.failure and not any(outcomes[item].failure for item in chunk.items):
+                self._blame_company(chunk.items)
+        return outcomes
+
+    def _module_key(self, item: Item) -> object:
+        """A neighbour's dialect would be loaded for all, and hide a pass that forgets to load it."""
+        if not item.program.shareable:
+            return item
+        dialects = frozenset(op.partition(".")[0] for op in mlir_text.op_names(item.source))
+        return dialects, self.lowering.wrap(item.program)
+
+    def _blame_company(self, items: Batch) -> None:
+        patient = replace(self, lowering=replace(self.lowering, patient=True))
+        if failure := patient._run([items])[0].failure:
+            blame_company(items, failure, lambda rest: self._run([rest])[0].failure)
+
+    @property
+    def _converts(self) -> bool:
+        return self.stage == "mlir-opt"
+
+    @property
+    def _locates(self) -> bool:
+        lowering = self.lowering
+        return self._converts and (lowering.always_record_conversions or lowering.isolate or lowering.trace)
+
+    def _run_all(self, modules: list[Batch]) -> list[_Chunk]:
+        return [chunk for some in runs(modules, PROCESS_SIZE) for chunk in self._run(some)]
+
+    def _run(self, modules: Sequence[Batch]) -> list[_Chunk]:
+        source, chunks = self._lay_out(modules)
+        items = [item for module in modules for item in module]
+        arguments = [f"--pass-pipeline=builtin.module({','.join(self.passes)})", *_PLAIN]
+        extra = [*_FAST, *(["--mlir-print-debuginfo"] if self._locates else [])]
+        extra += [*_SPLIT, _SURVIVE] if len(modules) > 1 else []
+        ran = self.lowering.run("mlir-opt", [*arguments, *extra], source.encode(), items)
+        if self.lowering.trace:
+            self._record(items[0], source, arguments, ran)
+        if len(modules) == 1:
+            chunks[0].output = ran.text
+            chunks[0].failure = None if ran.ok else self._failure_alone(source, items, ran)
+            return chunks
+        outputs = ran.text.split(f"{SPLIT_MARKER}\n")
+        if ran.exceeded or ran.signal or len(outputs) != len(modules):
+            return [chunk for half in halves(modules) for chunk in self._run(half)]
+        diagnostics = _diagnostics_by_chunk(ran.stderr, source)
+        for index, (chunk, output, said) in enumerate(zip(chunks, outputs, diagnostics)):
+            errors = [diagnostic for diagnostic in said if _PASS_FAILED not in diagnostic]
+            if output.strip():
+                chunk.output = output
+            elif errors and (len(errors) < len(said) or _NEWER_SYNTAX.search(errors[0])):
+                chunk.failure = self._diagnosed("".join(errors), parsed=len(errors) < len(said))
+            else:  # a crash or bad input, of which only a run of its own tells more
+                chunks[index] = self._run([chunk.items])[0]
+        return chunks
+
+    def _lay_out(self, modules: Sequence[Batch]) -> tuple[str, list[_Chunk]]:
+        texts, chunks, line = [], [], 1
+        for items in modules:
+            body = "".join(item.source for item in items)
+            before, after = self.lowering.wrap(items[0].program)
+            line += before.count("\n")
+            chunks.append(_Chunk(items, []))
+            for item in items:
+                chunks[-1].first_lines.append(line)
+                line += item.source.count("\n")
+            line += after.count("\n") + 1
+            texts.append(before + body + after)
+        return f"{SPLIT_MARKER}\n".join(texts), chunks
+
+    def _failure_alone(self, source: str, items: list[Item], ran: Ran) -> Failure:
+        failure = failure_of(self.stage, ran)
+        if failure.kind != "invalid-output":
+            return failure
+        parsed = self.lowering.run("mlir-opt", _FAST, source.encode(), items)
+        if parsed.ok:
+            return failure
+        if len(items) > 1 or _NEWER_SYNTAX.search(parsed.stderr):
+            return self._diagnosed(parsed.stderr, parsed=False)
+        if self._converts and self.lowering.recipe.pre_passes:
+            return replace(failure, stage="pre-passes")
+        raise MalformedProgram(f"{parsed.stderr}\n{source}")
+
+    def _diagnosed(self, diagnostics: str, parsed: bool) -> Failure:
+        failure = diagnosed(self.stage, diagnostics)
+        return failure if parsed else replace(failure, kind="unsupported")
+
+    def _read(self, chunk: _Chunk) -> dict[Item, Outcome]:
+        if chunk.failure:
+            return {item: Outcome(failure=chunk.failure) for item in chunk.items}
+        lowering = self.lowering
+        became = (
+            mlir_text.ops_by_line(_converted_text(chunk.output, lowering.module_op)) if self._locates else {}
+        )
+        op = lowering.module_op if self._converts else "gpu.module"
+        output = mlir_text.without_locations(chunk.output) if self._locates else chunk.output
+        whole = mlir_text.find_module(output, op)
+        parts = whole.parts(item.program.name for item in chunk.items) if whole else {}
+        outcomes = {}
+        for item, first_line in zip(chunk.items, chunk.first_lines):
+            module = parts.get(item.program.name)
+            failure = None
+            if module is None:
+                failure = unsupported(self.stage, f"the passes leave no {op} with the kernel in it")
+            elif self._converts and (failure := lowering.leftover(module)):
+                module = None
+            elif self._converts:
+                failure = lowering.check_interface(item.program, module)
+            outcomes[item] = Outcome(module, failure, mlir_text.conversions(item.source, first_line, became))
+        return outcomes
+
+    def _record(self, item: Item, source: str, arguments: list[str], ran: Ran) -> None:
+        lowering = self.lowering
+        if not item.result.steps:
+            item.result.steps.append(Step("input", "", "input.mlir", source))
+        command = lowering.shell_command("mlir-opt", arguments)
+        if self._converts and lowering.transform:
+            command = f"printf %s {shlex.quote(lowering.transform)} > {SCRIPT_FILE} && {command}"
+        file = "converted.mlir" if self._converts else "prepared.mlir"
+        lowering.record(
+            item, self.stage, command, file, mlir_text.without_locations(ran.text) if ran.ok else ""
+        )
+
+
+def _doubtful(chunk: _Chunk, outcomes: dict[Item, Outcome]) -> list[Item]:
+    """Declarations and capabilities are the whole module's, so a fault in them may be a neighbour's."""
+    failures = ((item, outcomes[item].failure) for item in chunk.items)
+    return [item for item, failure in failures if chunk.failure or (failure and failure.stage == "interface")]
+
+
+def _converted_text(output: str, module_op: str) -> str:
+    """The SPIR-V conversions leave a copy of their input after what they made of it."""
+    start = max(output.rfind(f" {module_op} "), 0)
+    end = output.find(" gpu.func ", start) if module_op == "spirv.module" else -1
+    return output[start:] if end < 0 else output[start:end]
+
+
+def _diagnostics_by_chunk(stderr: str, source: str) -> list[list[str]]:
+    markers = [number for number, line in enumerate(source.split("\n"), 1) if line == SPLIT_MARKER]
+    chunks: list[list[str]] = [[] for _ in range(len(markers) + 1)]
+    found = list(_DIAGNOSTIC.finditer(stderr))
+    for start, end in zip(found, [*(match.start() for match in found[1:]), len(stderr)]):
+        line = max(mlir_text.line_of(start[1], start[2]), int(start[1] or 0))
+        chunks[bisect_right(markers, line)].append(stderr[start.end() - len("error: ") : end])
+    return chunks

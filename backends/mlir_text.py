@@ -1,0 +1,138 @@
+"""The little that lowering must read of MLIR's printed form, which has one op to a line and even indents."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from .model import Conversion
+
+SPLIT_MARKER = "// -----"
+
+# MLIR before 22 counts lines from the start of a chunk, and says in the file name where that is.
+POSITION = r'(?:within split at <stdin>:(\d+) offset |<stdin>)"?:(\d+):\d+'
+
+_OP = re.compile(r'^ *(?:%[^=\n]*= )?"?([a-z_]\w*\.[\w.]+)', re.MULTILINE)
+_SYMBOL = re.compile(r'@([\w.$-]+|"[^"\n]*")')
+_LOCATION = re.compile(r" loc\((?:[^()\n]++|\((?:[^()\n]++|\([^()\n]*+\))*+\))*+\)")
+_LOCATED_OP = re.compile(
+    rf'^ *(?:%[^=\n]*= )?"?([a-z_]\w*\.[\w.]+)(?: \w+)?(?: @([\w.$]+))?.* loc\([^"\n]*"{POSITION}',
+    re.MULTILINE,
+)
+_JUDGED_OP = re.compile(r" *%[^=]*= ((?:arith|math|index)\.\w+)(?:.* : (.*))?")
+_FASTMATH = re.compile(r"fastmath<([\w, ]*)>")
+_CONSTANTS = {"llvm.mlir.constant", "llvm.mlir.poison", "llvm.mlir.undef", "spirv.Constant", "spirv.Undef"}
+
+
+@dataclass(frozen=True)
+class Module:
+    """A module op: its first line, and the text of each op directly inside it."""
+
+    header: str
+    members: tuple[str, ...]
+
+    @property
+    def body(self) -> str:
+        return "".join(self.members)
+
+    def parts(self, names: Iterable[str]) -> dict[str, "Module"]:
+        """For each symbol that is there, the members that it needs or that describe it."""
+        about: dict[str, list[int]] = defaultdict(list)
+        mentions = [_SYMBOL.findall(member) for member in self.members]
+        for index, symbols in enumerate(mentions):
+            if symbols:
+                about[symbols[0]].append(index)
+
+        def part(name: str) -> Module:
+            indices: set[int] = set()
+            pending = [name]
+            while pending:
+                new = set(about.get(pending.pop(), ())) - indices
+                indices |= new
+                pending += {symbol for index in new for symbol in mentions[index]}
+            return Module(self.header, tuple(self.members[index] for index in sorted(indices)))
+
+        return {name: part(name) for name in names if name in about}
+
+
+def find_module(text: str, op: str) -> Module | None:
+    """The last module of the kind `op`, such as "gpu.module"."""
+    start = text.rfind(f" {op} ")
+    if start < 0:
+        return None
+    indent = text[text.rfind("\n", 0, start) + 1 : start + 1]
+    header_end = text.index("\n", start)
+    body = text[header_end + 1 : text.find(f"\n{indent}}}", header_end) + 1]
+    members = re.split(rf"\n(?={indent}  [^ }}^])", body.removesuffix("\n"))
+    return Module(text[start + 1 : header_end], tuple(f"{member}\n" for member in members if member))
+
+
+def extraction_command(op: str, header: str, with_header: bool) -> str:
+    """Shell text that cuts the same module out of a file as `find_module`."""
+    symbol = _SYMBOL.search(header)
+    name = f" {symbol[0]} " if symbol else " "
+    first, last = ("print; ", "print; ") if with_header else ("", "")
+    return (
+        f'awk \'!end && index($0, " {op}{name}") {{ {first}match($0, /^ */); '
+        f'end = substr($0, 1, RLENGTH) "}}"; next }} end && $0 == end {{ {last}exit }} end\''
+    )
+
+
+def op_names(text: str) -> frozenset[str]:
+    return frozenset(_OP.findall(text))
+
+
+def without_locations(text: str) -> str:
+    return _LOCATION.sub("", text)
+
+
+def line_of(offset: str | None, line: str) -> int:
+    """The line of the whole input that a match of `POSITION` names, counted from 1."""
+    return int(line) + int(offset or 1) - 1
+
+
+def ops_by_line(located: str) -> dict[int, list[str]]:
+    """What came of each line of the input: op names, but for a call its callee."""
+    became: dict[int, list[str]] = defaultdict(list)
+    for op, symbol, offset, line in _LOCATED_OP.findall(located):
+        if not op.endswith(".func"):
+            became[line_of(offset, line)].append(symbol if op == "llvm.call" and symbol else op)
+    return became
+
+
+def conversions(source: str, first_line: int, became: dict[int, list[str]]) -> list[Conversion]:
+    found = []
+    for number, line in enumerate(source.split("\n"), first_line):
+        if number in became and (op := _JUDGED_OP.match(line)):
+            computing = tuple(name for name in became[number] if name not in _CONSTANTS)
+            if computing and not op[1].endswith(".constant"):
+                flags = _FASTMATH.search(line)
+                fastmath = frozenset(re.findall(r"\w+", flags[1] if flags else "")) - {"none"}
+                found.append(Conversion(op[1], op[2] or "index", fastmath, computing))
+    return found
+
+
+def split_passes(pipeline: str) -> list[str]:
+    """One entry for each pass of a pipeline, each inside the nesting that it had."""
+    pipeline = pipeline.strip()
+    nested = re.compile(r"([\w.]+)\s*\((.*)\)", re.DOTALL)
+    entries = _split_commas(pipeline)
+    if len(entries) == 1 and (outer := nested.fullmatch(pipeline)) and outer[1] == "builtin.module":
+        entries = _split_commas(outer[2])
+
+    def flatten(entry: str) -> list[str]:
+        if not (nest := nested.fullmatch(entry)):
+            return [entry]
+        return [f"{nest[1]}({leaf})" for inner in _split_commas(nest[2]) for leaf in flatten(inner)]
+
+    return [leaf for entry in entries for leaf in flatten(entry)]
+
+
+def _split_commas(text: str) -> list[str]:
+    entries, depth, start = [], 0, 0
+    for token in re.finditer(r"""'[^']*'|"[^"]*"|[(){},]""", text):
+        depth += (token[0] in "({") - (token[0] in ")}")
+        if token[0] == "," and depth == 0:
+            entries.append(text[start : token.start()])
+            start = token.end()
+    return [entry.strip() for entry in (*entries, text[start:]) if entry.strip()]

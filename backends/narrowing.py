@@ -1,0 +1,105 @@
+"""Finds the programs that a failure of a batch belongs to."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import replace
+from functools import cache
+from typing import TypeVar
+
+from .model import Failure
+from .stages import Built, Item, Lowering, Stopped
+
+T = TypeVar("T")
+Batch = tuple[Item, ...]
+
+SEARCH_SIZE = 24  # where many failures are expected, the search starts from batches of this size
+
+
+def grouped(
+    things: Iterable[T], key: Callable[[T], Hashable], size: int | None = None
+) -> list[tuple[T, ...]]:
+    """Things with equal keys, in their order, in even runs of at most `size`."""
+    groups: dict[Hashable, list[T]] = defaultdict(list)
+    for thing in things:
+        groups[key(thing)].append(thing)
+    return [run for group in groups.values() for run in runs(group, size or len(group))]
+
+
+def runs(things: Sequence[T], size: int) -> list[tuple[T, ...]]:
+    count = -(-len(things) // size)
+    return [tuple(things[len(things) * n // count : len(things) * (n + 1) // count]) for n in range(count)]
+
+
+def halves(things: Sequence[T]) -> list[tuple[T, ...]]:
+    return runs(things, (len(things) + 1) // 2)
+
+
+def blame_company(batch: Batch, failure: Failure, attempt: Callable[[Batch], Failure | None]) -> Item:
+    """Reduce a batch that fails though each member passes alone, and report it on the last one needed."""
+    size = len(batch) // 2
+    while size:
+        for dropped in runs(batch, size):
+            rest = tuple(item for item in batch if item not in dropped)
+            if len(rest) > 1 and (again := attempt(rest)) and again.symptom == failure.symptom:
+                batch, failure = rest, again
+        size //= 2
+    *others, last = batch
+    last.result.failures.append(replace(failure, company=tuple(item.program.name for item in others)))
+    return last
+
+
+def build_all(lowering: Lowering, batch: Batch) -> None:
+    """Give each program its binary or failure. Those that pass share one binary."""
+
+    @cache
+    def attempt(items: Batch) -> Built:
+        return _build(lowering, items)
+
+    def culprits(items: Batch) -> list[Item]:
+        built = attempt(items)
+        if not built.failure:
+            return []
+        if len(items) == 1:
+            return list(items)
+        named = [item for item in items if built.suspect and f"@{built.suspect}(" in item.converted.body]
+        if len(named) != 1:
+            return [item for half in halves(items) for item in culprits(half)]
+        rest = [item for item in items if item not in named]
+        # One failure makes more likely, and each would cost another run of all the rest.
+        return [item for part in (tuple(named), *runs(rest, SEARCH_SIZE)) for item in culprits(part)]
+
+    while batch:
+        searched = runs(batch, SEARCH_SIZE) if lowering.isolate else [batch]
+        apart = [item for items in searched for item in culprits(items)]
+        for item in apart:
+            _accept(lowering, (item,), attempt((item,)))
+        batch = tuple(item for item in batch if item not in apart)
+        if not batch:
+            return
+        built = attempt(batch)
+        if built.failure and built.failure.kind == "hang":
+            built = _build(replace(lowering, patient=True), batch)
+        if not built.failure:
+            return _accept(lowering, batch, built)
+        if not culprits(batch):
+            blamed = blame_company(batch, built.failure, lambda items: attempt(items).failure)
+            _accept(lowering, (blamed,), attempt((blamed,)))
+            batch = tuple(item for item in batch if item is not blamed)
+
+
+def _build(lowering: Lowering, items: Batch) -> Built:
+    try:
+        built = lowering.build(items)
+    except Stopped as stopped:
+        return Built(None, stopped.failure, stopped.suspect)
+    if built.failure and built.failure.harmless and built.failure.symptom in lowering.tolerated:
+        return Built(built.binary)
+    return built
+
+
+def _accept(lowering: Lowering, items: Batch, built: Built) -> None:
+    for item in items:
+        item.result.binary = built.binary
+        item.result.failures += [built.failure] if built.failure else []
+    if built.binary and (lowering.isolate or lowering.trace):
+        lowering.explain(items, built.binary)

@@ -1,0 +1,188 @@
+"""Vulkan: MLIR's own SPIR-V conversions and serializer."""
+
+import re
+from collections.abc import Hashable, Sequence
+
+from ..failures import unsupported
+from ..mlir_text import Module, op_names
+from ..model import Binary, Failure, Param, Program
+from ..stages import Built, Item, Lowering, Variant, helpers_for, with_kernel_attribute
+from ..toolchain_passes import has_pass
+from ..validation import validated
+
+ENVIRONMENTS = {"1.3": "vulkan1.1", "1.4": "vulkan1.1spv1.4", "1.5": "vulkan1.2", "1.6": "vulkan1.3"}
+
+_FINISH = ("spirv.module(spirv-lower-abi-attrs)", "spirv.module(spirv-update-vce)")
+_UNIFIED = "convert-to-spirv{convert-gpu-modules=true nest-in-gpu-module=true}"
+_NARROW = re.compile(r"Int8|Int16|Float16|.*(8|16)Bit.*|Storage\w+(8|16)")
+_IMPLIED_CAPABILITIES = {"Shader": "Matrix", "GroupNonUniform": "GroupNonUniform"}
+_OTHER_MODULE = """\
+gpu.module @other attributes {spirv.target_env = #spirv.target_env<#spirv.vce<v1.0, [Shader], \
+[SPV_KHR_storage_buffer_storage_class]>, #spirv.resource_limits<>>} {
+gpu.func @other() kernel attributes {spirv.entry_point_abi = #spirv.entry_point_abi<workgroup_size = [1, 1, 1]>} {
+gpu.return
+}
+}
+"""
+_VCE = re.compile(r"#spirv\.vce<v([\d.]+),\s*\[(.*?)\],\s*\[(.*?)\]>")
+_HELPERS = {
+    r"vector\.contract": ("convert-vector-to-gpu", "canonicalize"),
+    r"memref\.(subview|expand_shape|collapse_shape)": ("fold-memref-alias-ops",),
+    r"memref\.(subview|expand_shape|collapse_shape)|affine\.": ("lower-affine", "canonicalize"),
+    r"arith\.(ceildiv|floordiv)": ("arith-expand",),
+}
+_DIALECT_HELPERS = {
+    r"math\.": ("gpu.module(convert-math-to-spirv)",),
+    r"func\.": ("gpu.module(convert-func-to-spirv)",),
+}
+
+
+def _variant(description: str, *passes: str, index_width: int = 32) -> Variant:
+    return Variant(description, (*(passes or ["convert-gpu-to-spirv"]), *_FINISH), index_width)
+
+
+class VulkanLowering(Lowering):
+    variants = {  # noqa: RUF012
+        "default": _variant("convert-gpu-to-spirv with a 32-bit index"),
+        "unified": Variant(
+            "the unified convert-to-spirv pass on GPU modules",
+            (_UNIFIED, *(f"gpu.module({name})" for name in _FINISH)),
+            32,
+        ),
+        "two-targets": _variant("after a gpu.module with a poorer target environment in the same file"),
+        "emulate-narrow": _variant("a target without 8- and 16-bit types, which are then emulated"),
+        "index64": _variant("a 64-bit index", "convert-gpu-to-spirv{use-64bit-index=true}", index_width=64),
+        "canonicalize": _variant(
+            "canonicalization of the SPIR-V ops", "convert-gpu-to-spirv", "spirv.module(canonicalize)"
+        ),
+    }
+    module_op = "spirv.module"
+    dialects = frozenset({"spirv"})
+    binary_size = 64
+
+    @property
+    def emulated(self) -> frozenset[str]:
+        return frozenset({"i8", "i16"} if self.recipe.variant == "emulate-narrow" else ())
+
+    def prepare(self, program: Program) -> str:
+        size = ", ".join(map(str, program.block))
+        abi = f"spirv.entry_point_abi = #spirv.entry_point_abi<workgroup_size = [{size}]>"
+        return with_kernel_attribute(program.text, abi)
+
+    def wrap(self, program: Program) -> tuple[str, str]:
+        environment = f"spirv.target_env = {self._environment(program)}"
+        if self.recipe.variant == "two-targets":
+            outer = f"module attributes {{gpu.container_module}} {{\n{_OTHER_MODULE}"
+            return f"{outer}gpu.module @kernels attributes {{{environment}}} {{\n", "}\n}\n"
+        return (
+            f"module attributes {{gpu.container_module, {environment}}} {{\ngpu.module @kernels {{\n",
+            "}\n}\n",
+        )
+
+    def with_helpers(self, source: str) -> list[str]:
+        helpers = helpers_for(source, _HELPERS)
+        first, *rest = self.variant.passes
+        if first == _UNIFIED:
+            renamed = "test-" if has_pass(self.toolchain, "test-convert-to-spirv") else ""
+            return [*helpers, renamed + first, *rest]
+        helpers += helpers_for(source, _DIALECT_HELPERS)
+        ops = op_names(source)
+        if any(op.startswith("index.") for op in ops):
+            dialects = ["index", "arith", *(["scf"] if "scf.for" in ops else [])]
+            helpers += [f"gpu.module(convert-{dialect}-to-spirv)" for dialect in dialects]
+            helpers.append("gpu.module(reconcile-unrealized-casts)")
+        return [*helpers, first, *rest]
+
+    def check_interface(self, program: Program, converted: Module) -> Failure | None:
+        body = converted.body
+        if f'spirv.EntryPoint "GLCompute" @{program.name}' not in body:
+            return unsupported(
+                "mlir-opt", "the kernel is no entry point, which spirv-lower-abi-attrs would make it"
+            )
+        variables = re.findall(
+            r"spirv\.GlobalVariable @\S+ bind\(0, (\d+)\).* : (.*, (\w+)>)$", body, re.MULTILINE
+        )
+        for binding, pointer, storage in variables:
+            param = program.params[int(binding)]
+            if param.space in ("", "0", "#gpu.address_space<global>") and storage != "StorageBuffer":
+                message = f"argument {binding} is {pointer}"
+                return Failure(
+                    "invalid-output", "interface", message, "an argument is not in a storage buffer"
+                )
+            if not _same_layout(param, pointer):
+                return unsupported("interface", f"{param.element} is stored as another type: {pointer}")
+        _, allowed, _ = _requirements(self._environment(program))
+        implied = {
+            base
+            for name in allowed
+            for start, base in _IMPLIED_CAPABILITIES.items()
+            if name.startswith(start)
+        }
+        if beyond := set(_requirements(converted.header)[1]) - {*allowed, *implied}:
+            message = f"the module requires {', '.join(sorted(beyond))}, which its target does not have"
+            return Failure("invalid-output", "interface", message, "a capability beyond the target's")
+        return None
+
+    def binary_key(self, item: Item) -> Hashable:
+        header = item.converted.header
+        return header if self.isolate else (_VCE.sub("", header), _requirements(header)[0] > "1.3")
+
+    def build(self, items: Sequence[Item]) -> Built:
+        flags = ["--no-implicit-module", "--serialize-spirv"]
+        code = self.stage("mlir-translate", flags, _combine(items).encode(), "kernel.spv", items)
+        environment = ENVIRONMENTS.get(self.target.architecture, "vulkan1.0")
+        return validated(self, items, Binary(code, index_width=self.index_width), environment)
+
+    def _environment(self, program: Program) -> str:
+        if program.target_env:
+            return program.target_env
+        target = self.target
+        narrow = self.recipe.variant == "emulate-narrow"
+        capabilities = [name for name in target.capabilities if not (narrow and _NARROW.fullmatch(name))]
+        limits = (
+            f"subgroup_size = {target.subgroup_size}, max_compute_workgroup_invocations = 1024, "
+            "max_compute_workgroup_size = [1024, 1024, 64]"
+        )
+        # From 1.4 on, spirv-lower-abi-attrs writes entry points that are invalid in the lower version
+        # that spirv-update-vce then picks. So ask for more than 1.3 only where an op needs it.
+        matrices = any(op.startswith(("gpu.subgroup_mma", "vector.contract")) for op in program.ops)
+        version = target.architecture if matrices else min(target.architecture, "1.3")
+        vce = _vce(version, capabilities, target.extensions)
+        return f"#spirv.target_env<{vce}, #spirv.resource_limits<{limits}>>"
+
+
+def _vce(version: str, capabilities: Sequence[str], extensions: Sequence[str]) -> str:
+    return f"#spirv.vce<v{version}, [{', '.join(capabilities)}], [{', '.join(extensions)}]>"
+
+
+def _requirements(text: str) -> tuple[str, list[str], list[str]]:
+    found = _VCE.search(text)
+    return (
+        (found[1], re.findall(r"\w+", found[2]), re.findall(r"\w+", found[3])) if found else ("1.0", [], [])
+    )
+
+
+def _same_layout(param: Param, pointer: str) -> bool:
+    """Arrays of narrow integers are emulated by packing them into words, which moves no byte."""
+    stored = re.findall(r"[\s(<x](b?f\d+|i\d+)\b", pointer)[-1:]
+    packed = param.memref and param.element in ("i1", "i8", "i16")
+    return packed or param.element == "index" or stored == [param.element]
+
+
+def _combine(items: Sequence[Item]) -> str:
+    """The programs as one module that requires what any of them does."""
+    headers = list(dict.fromkeys(item.converted.header for item in items))
+    versions, capabilities, extensions = zip(*map(_requirements, headers))
+    united = [
+        list(dict.fromkeys(name for names in lists for name in names)) for lists in (capabilities, extensions)
+    ]
+    header = _VCE.sub(_vce(max(versions), *united), headers[0])
+    # Each run of the conversion numbers its workgroup variables from zero.
+    members = dict.fromkeys(
+        member.replace("@__workgroup_mem__", f"@{item.program.name}__workgroup_mem__")
+        if len(items) > 1
+        else member
+        for item in items
+        for member in item.converted.members
+    )
+    return f"{header}\n{''.join(members)}}}\n"
