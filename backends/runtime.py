@@ -10,6 +10,10 @@ class Refused(Exception):
     """The driver cleanly declined a binary, as for a feature that the device lacks."""
 
 
+class Rejected(Exception):
+    """The driver's compiler found the binary malformed. The message is its log."""
+
+
 class Fault(Exception):
     """The device failed (an illegal address, a lost device). Its worker must be restarted."""
 

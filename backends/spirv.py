@@ -34,6 +34,7 @@ class Op(IntEnum):
     TypeStruct = 30
     TypePointer = 32
     TypeFunction = 33
+    TypeForwardPointer = 39
     ConstantTrue = 41
     ConstantFalse = 42
     Constant = 43
@@ -63,6 +64,7 @@ class Op(IntEnum):
     FMod = 141
     VectorTimesScalar = 142
     Dot = 148
+    INotEqual = 171
     ControlBarrier = 224
     Phi = 245
     LoopMerge = 246
@@ -73,6 +75,8 @@ class Op(IntEnum):
     Switch = 251
     Return = 253
     ReturnValue = 254
+    ExecutionModeId = 331
+    TypeCooperativeMatrixKHR = 4456
 
 
 class StorageClass(IntEnum):
@@ -90,6 +94,7 @@ class StorageClass(IntEnum):
 
 
 class Decoration(IntEnum):
+    Block = 2
     ArrayStride = 6
     BuiltIn = 11
     Binding = 33

@@ -1,0 +1,183 @@
+"""Runs lowered kernels on a device, so that a driver's crash or hang costs one kernel and no more."""
+
+import math
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Self
+
+from .arena import Arena, room_for
+from .drivers import DRIVERS
+from .model import BadRequest, Binary, CannotTest, Execution, Failure, Launch, Target
+from .runtime import Refused, Rejected
+from .supervisor import Driver, Worker, WorkerKilled, WorkerLost
+
+_ARENA_BYTES = 32 << 20  # of a batch; one launch may take more
+_LARGEST_LAUNCH_BYTES = 1 << 30
+_COMPANY_TRIES = 48
+
+
+def list_devices(path: str) -> list[Target]:
+    """The path's default device, which may have to be fetched, and then the machine's own."""
+    own = _machine_devices(path)
+    try:
+        with Device(path) as default:
+            return [default.target, *(one for one in own if one.description != default.target.description)]
+    except CannotTest:
+        if not own:
+            raise
+        return own
+
+
+class Device:
+    """One driver in a process of its own. `device_id` is an id, a part of a name, or None for the default."""
+
+    def __init__(self, path: str, device_id: str | None = None) -> None:
+        self._path = path
+        self._patience = _hang_seconds()
+        self._driver = _find_driver(path, device_id)
+        self._worker = Worker(self._driver)
+        self.target: Target = replace(self._worker.greeting, path=path)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._worker.close()
+
+    def run(self, launches: list[Launch]) -> list[Execution]:
+        """One execution for each launch, in order."""
+        executions: dict[Launch, Execution] = {}
+        by_binary: dict[Binary, list[tuple[Launch, int]]] = {}
+        for launch in dict.fromkeys(launches):
+            try:
+                room = room_for(launch, self._path)
+                if room > _LARGEST_LAUNCH_BYTES:
+                    raise Refused(f"the arguments span more than {_LARGEST_LAUNCH_BYTES >> 30} GB")
+                by_binary.setdefault(launch.binary, []).append((launch, room))
+            except Refused as refusal:
+                executions[launch] = Execution(failure=_unsupported(refusal))
+        for sized in by_binary.values():
+            for batch in _batches(sized):
+                executions.update(zip(batch, self._narrow(batch)))
+        return [executions[launch] for launch in launches]
+
+    def _narrow(self, batch: list[Launch]) -> list[Execution]:
+        """Halves a batch that fails until each failure is one launch's."""
+        # Running out of time only splits a batch, so a batch need not be waited for as long.
+        outcome = self._attempt(batch, patient=len(batch) == 1)
+        if not isinstance(outcome, Failure):
+            return outcome
+        if len(batch) == 1:
+            return [Execution(failure=outcome)]
+        middle = len(batch) // 2
+        executions = self._narrow(batch[:middle]) + self._narrow(batch[middle:])
+        explained = any(one.failure and one.failure.kind != "unsupported" for one in executions)
+        if outcome.kind != "unsupported" and not explained and (fewest := self._fewest(batch, outcome)):
+            company = tuple(launch.program.name for launch in fewest[1:])
+            executions[batch.index(fewest[0])] = Execution(failure=replace(outcome, company=company))
+        return executions
+
+    def _fewest(self, batch: list[Launch], failure: Failure) -> list[Launch]:
+        """The launches that it takes to fail together; none if the failure does not come again."""
+
+        def fails(launches: list[Launch], patient: bool = False) -> bool:
+            outcome = self._attempt(launches, patient)
+            return isinstance(outcome, Failure) and outcome.symptom == failure.symptom
+
+        if not fails(batch, patient=True):
+            return []
+        step, at = len(batch) // 2, 0
+        for _ in range(_COMPANY_TRIES):
+            if at >= len(batch):
+                step, at = step // 2, 0
+            if not step:
+                break
+            rest = batch[:at] + batch[at + step :]
+            if len(rest) > 1 and fails(rest):
+                batch = rest
+            else:
+                at += step
+        return batch
+
+    def _attempt(self, batch: list[Launch], patient: bool) -> list[Execution] | Failure:
+        if not self._worker.usable:
+            self._worker.close()
+            self._worker = Worker(self._driver)
+        fresh = self._worker.runs == 0
+        arena = Arena(batch, self._path)
+        seconds = self._patience * ((1 if patient else 0.15) + sum(map(_weight, batch)))
+        try:
+            return arena.unpack(self._worker.run(batch[0].binary, arena.calls, arena.data, seconds))
+        except Refused as refusal:
+            return _unsupported(refusal)
+        except Rejected as rejection:
+            return Failure(
+                "invalid-output", "driver", str(rejection), "the driver's compiler rejects the binary"
+            )
+        except WorkerKilled:
+            if fresh:
+                raise
+        except WorkerLost as lost:
+            # An earlier kernel may have damaged the process, so only a new one can convict a launch.
+            if fresh or len(batch) > 1 or lost.failure.kind == "hang":
+                return lost.failure
+        return self._attempt(batch, patient)
+
+
+def _weight(launch: Launch) -> float:
+    """The share of the time limit that a launch adds to it, for its compilation and its work."""
+    ops = launch.program.text.count("\n")
+    work_items = math.prod(launch.program.grid) * math.prod(launch.program.block)
+    return ops / 10_000 + (ops / 1000) ** 2 + ops * work_items / 50_000_000
+
+
+def _batches(sized: list[tuple[Launch, int]]) -> Iterator[list[Launch]]:
+    batch: list[Launch] = []
+    total = 0
+    for launch, room in sized:
+        if batch and total + room > _ARENA_BYTES:
+            yield batch
+            batch, total = [], 0
+        batch.append(launch)
+        total += room
+    yield batch
+
+
+def _unsupported(refusal: Refused) -> Failure:
+    return Failure("unsupported", "driver", str(refusal), "the driver declines the kernel")
+
+
+def _hang_seconds() -> float:
+    text = os.environ.get("GPUDIFF_HANG_SECONDS", "10")
+    try:
+        return float(text)
+    except ValueError:
+        raise BadRequest(f"GPUDIFF_HANG_SECONDS is {text!r}. Set it to a number of seconds.") from None
+
+
+def _machine_devices(path: str) -> list[Target]:
+    worker = Worker(Driver(DRIVERS[path].lister, (), DRIVERS[path].settings))
+    worker.close()
+    return worker.greeting
+
+
+def _find_driver(path: str, device_id: str | None) -> Driver:
+    drivers = DRIVERS[path]
+    device_id = device_id or next(iter(drivers.named))
+    if device_id in drivers.named:
+        return drivers.named[device_id]()
+    family, _, number = device_id.partition(":")
+    if family != drivers.family or not number.isdecimal():
+        own = _machine_devices(path)
+        matching = [one for one in own if device_id.lower() in f"{one.device} {one.description}".lower()]
+        if not matching:
+            known = [next(iter(drivers.named)), *(f"{one.device} ({one.description})" for one in own)]
+            raise CannotTest(
+                f"no {path} device matches {device_id!r}. Install its driver, or choose from: {', '.join(known)}."
+            )
+        number = matching[0].device.partition(":")[2]
+    return Driver(drivers.opener, (int(number),), drivers.settings)

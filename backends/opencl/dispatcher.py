@@ -1,0 +1,139 @@
+"""Matches an OpenCL kernel's parameters with a call, and joins many calls behind one kernel."""
+
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from ..joining import Extract, Kernel, Library
+from ..model import Binary, Triple
+from ..nvvm.arguments import flatten
+from ..runtime import Call, Refused
+from ..spirv import ExecutionMode, Instruction, Op, StorageClass
+
+_MOST_JOINED = 128
+_MOST_COOPERATIVE = 8
+_CAPABILITIES = [Instruction(Op.Capability, (number,)) for number in (11, 39)]  # Int64, Int8
+_LOCAL_ALIGNMENT = 128  # that of the widest vector
+
+
+class Argument(NamedTuple):
+    """`value` is a place in the arena for a pointer or scalar, an index, or a size of local memory."""
+
+    kind: Literal["pointer", "scalar", "index", "local"]
+    value: int
+    type: int = 0  # the parameter's, in the module
+
+
+class Member(NamedTuple):
+    kernel: Kernel
+    launch: tuple[Triple, Triple]  # grid and block
+    arguments: list[Argument]
+
+
+_STORAGE = {"pointer": StorageClass.CrossWorkgroup, "local": StorageClass.Workgroup}
+
+
+def bind(library: Library, binary: Binary, call: Call) -> Member:
+    program = call.program
+    arguments = [Argument(kind, number) for kind, number in flatten(binary, call)]
+    arguments += [Argument("local", size) for size in program.workgroup_bytes]
+    kernel = library.kernel(program.name)
+    types = [operands[0] for op, operands in library.functions[kernel.function] if op == Op.FunctionParameter]
+    if len(types) != len(arguments) or not all(
+        _accepts(library, type, argument) for type, argument in zip(types, arguments)
+    ):
+        raise Refused("the kernel's parameters are not those of its memrefs and scalars")
+    typed = [Argument(kind, value, type) for (kind, value, _), type in zip(arguments, types)]
+    return Member(kernel, (program.grid, program.block), typed)
+
+
+def _accepts(library: Library, type: int, argument: Argument) -> bool:
+    op, operands = library.globals[type]
+    if argument.kind in _STORAGE:
+        return op == Op.TypePointer and operands[1] == _STORAGE[argument.kind]
+    return op == Op.TypeInt or (
+        argument.kind == "scalar" and op in (Op.TypeBool, Op.TypeFloat, Op.TypeVector)
+    )
+
+
+def size_of(library: Library, type: int) -> int:
+    """The bytes of a scalar or vector parameter."""
+    op, operands = library.globals[type]
+    if op == Op.TypeVector:
+        return size_of(library, operands[1]) * (operands[2] + operands[2] % 2)
+    return 1 if op == Op.TypeBool else -(-operands[1] // 8)
+
+
+def groups(library: Library, members: list[Member]) -> Iterator[list[Member]]:
+    """The members that can share a compilation."""
+    alike: dict[object, list[Member]] = {}
+    for number, member in enumerate(members):
+        kernel = member.kernel
+        sizes = {mode[1:] for mode in kernel.modes if mode[0] == ExecutionMode.LocalSize}
+        # Only a kernel may own local variables, and a joined kernel has no size of its own to be held to.
+        alone = sizes - {member.launch[1]} or any(
+            library.variables[variable] == StorageClass.Workgroup for variable in kernel.variables
+        )
+        key = (_shared_modes(kernel), member.launch if kernel.cooperative else None)
+        alike.setdefault(number if alone else key, []).append(member)
+    for group in alike.values():
+        most = _MOST_COOPERATIVE if group[0].kernel.cooperative else _MOST_JOINED
+        count = -(-len(group) // most)
+        yield from (group[first::count] for first in range(count))
+
+
+def _shared_modes(kernel: Kernel) -> tuple[tuple[int, ...], ...]:
+    return tuple(mode for mode in kernel.modes if mode[0] != ExecutionMode.LocalSize)
+
+
+def local_bytes(member: Member) -> int:
+    return sum(_aligned(argument.value) for argument in member.arguments if argument.kind == "local")
+
+
+def _aligned(size: int) -> int:
+    return -(-size // _LOCAL_ALIGNMENT) * _LOCAL_ALIGNMENT
+
+
+def join(library: Library, group: list[Member]) -> tuple[Extract, list[tuple[Triple, Triple]]]:
+    """A kernel of (arena, local memory, case), and the launch that each case is to be run with."""
+    module = Extract(library, [member.kernel for member in group])
+    module.modes = list(_shared_modes(group[0].kernel))
+    module.header[:0] = [needed for needed in _CAPABILITIES if needed not in module.header]
+    byte = module.type(Op.TypeInt, 8, 0)
+    pointers = [module.type(Op.TypePointer, storage, byte) for storage in _STORAGE.values()]
+    arena, local, selector = module.begin_entry(*pointers, module.type(Op.TypeInt, 32, 0))
+    launches = list(dict.fromkeys(member.launch for member in group))
+
+    def point(base: int, base_type: int, offset: int, type: int) -> int:
+        pointer = module.compute(Op.PtrAccessChain, base_type, base, module.integer(offset, 64))
+        return pointer if type == base_type else module.compute(Op.Bitcast, type, pointer)
+
+    def load(start: int, type: int) -> int:
+        if library.globals.get(type) == (Op.TypeBool, (type,)):
+            return module.compute(Op.INotEqual, type, load(start, byte), module.integer(0, 8))
+        pointer = module.type(Op.TypePointer, StorageClass.CrossWorkgroup, type)
+        return module.compute(Op.Load, type, point(arena, pointers[0], start, pointer))
+
+    def values(member: Member) -> Iterator[int]:
+        local_used = 0
+        for kind, value, type in member.arguments:
+            match kind:
+                case "pointer":
+                    yield point(arena, pointers[0], value, type)
+                case "scalar":
+                    yield load(value, type)
+                case "index":
+                    yield module.constant(type, 8 * size_of(library, type), value)
+                case "local":
+                    yield point(local, pointers[1], local_used, type)
+                    local_used += _aligned(value)
+
+    for case in module.switch(selector, len(launches)) if len(launches) > 1 else [0]:
+        for member in group:
+            if member.launch == launches[case]:
+                module.call(member.kernel, list(values(member)))
+                if member.kernel.cooperative:  # the next kernel uses the same local memory
+                    module.emit(
+                        Op.ControlBarrier, module.integer(2), module.integer(2), module.integer(0x110)
+                    )
+    module.end_entry()
+    return module, launches

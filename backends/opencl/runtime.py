@@ -1,0 +1,163 @@
+"""Runs SPIR-V on an OpenCL device."""
+
+import math
+import shutil
+import subprocess
+import tempfile
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+
+from ..joining import Extract, Library, open_library
+from ..model import Array, Binary, CannotTest, Target, Triple
+from ..runtime import Call, Fault, Refused
+from .dispatcher import Member, bind, groups, join, local_bytes, size_of
+
+# PoCL before version 4, as Debian 12 has it, takes only the LLVM 15 bitcode that this makes of SPIR-V.
+_TRANSLATOR = "llvm-spirv-15"
+_SUBGROUP_SIZE = 8  # OpenCL has no fixed size: a kernel asks for one, and a driver that lacks it refuses
+
+
+def _takes_spirv(device: cl.Device) -> bool:
+    return "cl_khr_il_program" in device.extensions
+
+
+def _devices() -> list[cl.Device]:
+    try:
+        platforms = cl.get_platforms()
+    except cl.Error:  # how the loader says that it found no driver
+        return []
+    return [device for platform in platforms for device in platform.get_devices()]
+
+
+def opencl_devices() -> list[Target]:
+    return [_target(one, f"opencl:{index}") for index, one in enumerate(_devices()) if _takes_spirv(one)]
+
+
+def _target(device: cl.Device, device_id: str) -> Target:
+    extensions = device.extensions.split()
+    configurations = {"f32": device.single_fp_config}
+    if "cl_khr_fp16" in extensions:
+        configurations["f16"] = device.half_fp_config
+    if "cl_khr_fp64" in extensions:
+        configurations["f64"] = device.double_fp_config
+
+    def lacking(flag: int) -> frozenset[str]:
+        return frozenset(element for element, flags in configurations.items() if not flags & flag)
+
+    versions = device.il_version.replace("SPIR-V_", "").split() if _takes_spirv(device) else ["1.4"]
+    return Target(
+        "opencl",
+        device_id,
+        f"{device.name.strip()}, {device.platform.name} {device.driver_version}",
+        frozenset({"i8", "i16", "i64", *configurations} - {"f32"}),
+        _SUBGROUP_SIZE,
+        flushes=lacking(cl.device_fp_config.DENORM),
+        truncates=lacking(cl.device_fp_config.ROUND_TO_NEAREST),
+        architecture=max(versions),
+    )
+
+
+class OpenCLRuntime:
+    def __init__(self, index: int, device_id: str | None = None) -> None:
+        device_id = device_id or f"opencl:{index}"
+        found = _devices()
+        if index >= len(found):
+            raise CannotTest(f"no OpenCL driver offers {device_id}. `gpudiff doctor` lists the devices.")
+        self._device = found[index]
+        if not _takes_spirv(self._device) and not (
+            "cl_khr_spir" in self._device.extensions and shutil.which(_TRANSLATOR)
+        ):
+            raise CannotTest(
+                f"{device_id} takes no SPIR-V. Choose another --device, or for an old PoCL "
+                f"install the system's {_TRANSLATOR} package."
+            )
+        if self._device.platform.name == "Portable Computing Language" and not shutil.which("ld"):
+            raise CannotTest("PoCL needs a linker. Install the system's binutils package.")
+        self.target = _target(self._device, device_id)
+        self._context = cl.Context([self._device])
+        self._queue = cl.CommandQueue(self._context)
+        warnings.simplefilter("ignore", cl.CompilerWarning)
+
+    def run(self, binary: Binary, calls: list[Call], arena: Array) -> None:
+        library = open_library(binary.code)
+        members = [bind(library, binary, call) for call in calls]
+        for member in members:
+            too_wide = math.prod(member.launch[1]) > self._device.max_work_group_size
+            if too_wide or local_bytes(member) > self._device.local_mem_size:
+                raise Refused("the launch or its workgroup memory exceeds the device's limits")
+        try:
+            flags = cl.mem_flags.READ_WRITE | cl.mem_flags.USE_HOST_PTR
+            buffer = cl.Buffer(self._context, flags, hostbuf=arena)
+            for group in groups(library, members):
+                if len(group) == 1:
+                    self._run_alone(library, group[0], buffer, arena)
+                else:
+                    self._run_joined(library, group, buffer)
+            cl.enqueue_copy(self._queue, arena, buffer)
+        except cl.LogicError as error:  # the CL_INVALID_… codes
+            raise Refused(str(error)) from error
+        except cl.Error as error:
+            raise Fault(str(error)) from error
+
+    def _run_alone(self, library: Library, member: Member, buffer: cl.Buffer, arena: Array) -> None:
+        starts = sorted({value for kind, value, _ in member.arguments if kind == "pointer"})
+        regions = {start: buffer.get_sub_region(start, 1) for start in starts}
+        values: list[Any] = []
+        for kind, value, type in member.arguments:
+            match kind:
+                case "pointer":
+                    values.append(regions[value])
+                case "scalar":
+                    values.append(arena[value : value + size_of(library, type)].tobytes())
+                case "index":
+                    values.append(value.to_bytes(size_of(library, type), "little", signed=True))
+                case "local":
+                    values.append(cl.LocalMemory(value))
+        self._launch(self._build(Extract(library, [member.kernel])), values, *member.launch)
+
+    def _run_joined(self, library: Library, group: list[Member], buffer: cl.Buffer) -> None:
+        module, launches = join(library, group)
+        kernel = self._build(module)
+        local = cl.LocalMemory(max(1, *map(local_bytes, group)))
+        for case, launch in enumerate(launches):
+            self._launch(kernel, [buffer, local, np.uint32(case)], *launch)
+
+    def _launch(self, kernel: cl.Kernel, values: list[Any], grid: Triple, block: Triple) -> None:
+        for position, value in enumerate(values):
+            kernel.set_arg(position, value)
+        size = tuple(groups * items for groups, items in zip(grid, block))
+        event = cl.enqueue_nd_range_kernel(self._queue, kernel, size, block)
+        self._queue.finish()
+        # PoCL generates code only now, and says nothing else if that fails.
+        if event.command_execution_status != cl.command_execution_status.COMPLETE:
+            raise Refused(f"the driver could not run the kernel (status {event.command_execution_status})")
+
+    def _build(self, module: Extract) -> cl.Kernel:
+        code, options = module.assemble(), "-cl-opt-disable"
+        if _takes_spirv(self._device):
+            program = cl._cl._create_program_with_il(self._context, code)
+        else:
+            program = cl._cl._Program(self._context, [self._device], [_to_bitcode(code)])
+            options += " -x spir -spir-std=1.2"
+        try:
+            program._build(options.encode())
+        except cl.Error as error:
+            log = program.get_build_info(self._device, cl.program_build_info.LOG)
+            raise Refused(f"{error}\n{log}".strip()) from error
+        return cl.Kernel(program, module.name)
+
+
+def _to_bitcode(code: bytes) -> bytes:
+    with tempfile.TemporaryDirectory() as folder:
+        source, result = Path(folder, "kernel.spv"), Path(folder, "kernel.bc")
+        source.write_bytes(code)
+        done = subprocess.run(
+            [_TRANSLATOR, "-r", source, "-o", result], capture_output=True, text=True, check=False
+        )
+        if done.returncode:
+            raise Refused(f"{_TRANSLATOR} cannot read the module: {done.stderr}")
+        return result.read_bytes()

@@ -1,0 +1,155 @@
+"""Starts a worker process for a driver, talks to it, and notices when it crashes or hangs."""
+
+import contextlib
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import weakref
+from dataclasses import dataclass, field
+from multiprocessing import Pipe
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import psutil
+
+from .model import Array, Binary, CannotTest, Failure
+from .runtime import Call, Fault
+
+_TICK_SECONDS = 0.2
+_START_SECONDS = 120
+_GROWTH_BYTES = 160 << 20  # drivers leak with each compilation; a worker that has gained this much is spent
+_RUNAWAY_BYTES = 4 << 30
+
+
+@dataclass(frozen=True)
+class Driver:
+    """What a worker is to load."""
+
+    opener: str  # "module:name" under this package: a Runtime, or a function that lists Targets
+    arguments: tuple[Any, ...] = ()
+    environment: dict[str, str] = field(default_factory=dict)
+
+
+class WorkerLost(Exception):
+    """The driver crashed or hung, and its worker is gone."""
+
+    def __init__(self, failure: Failure) -> None:
+        super().__init__(failure.message)
+        self.failure = failure
+
+
+class WorkerKilled(CannotTest):
+    """Something outside ended the worker, which says nothing of the kernel that it ran."""
+
+
+class Worker:
+    """`greeting` is the driver's Target, or its list of them. Any error but a refusal ends the worker."""
+
+    def __init__(self, driver: Driver) -> None:
+        scratch = tempfile.mkdtemp(prefix="gpudiff-driver-")
+        self._log = Path(scratch, "log")
+        self._connection, theirs = Pipe()
+        # Drivers put their temporary files and what caches cannot be turned off under these.
+        folders = dict.fromkeys(("TMPDIR", "XDG_CACHE_HOME", "POCL_CACHE_DIR"), scratch)
+        arguments = map(str, (theirs.fileno(), os.getpid(), scratch))
+        # Not multiprocessing: a daemonic process may not use it, and the driver needs its own environment.
+        with theirs, self._log.open("ab") as log:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", f"{__package__}.worker", *arguments],
+                env=os.environ | folders | {"OPENBLAS_NUM_THREADS": "1"} | driver.environment,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,
+            )
+        self.close = weakref.finalize(self, _end, self._process, scratch, os.getpid())
+        self._watched = psutil.Process(self._process.pid)
+        self.runs = 0
+        try:
+            self.greeting: Any = self._ask((driver.opener, driver.arguments), None, _START_SECONDS)
+        except WorkerLost as lost:
+            raise CannotTest(f"a driver failed to start ({driver.opener}): {lost}") from lost
+        self._first_memory = self._memory()
+
+    @property
+    def usable(self) -> bool:
+        alive = self.close.alive and self._process.poll() is None
+        return alive and self._memory() - self._first_memory < _GROWTH_BYTES
+
+    def run(self, binary: Binary, calls: list[Call], arena: Array, seconds: float) -> Array:
+        """The arena after the calls. Raises Refused, Rejected, WorkerLost, or an error of our own."""
+        self.runs += 1
+        os.truncate(self._log, 0)
+        answer = self._ask((binary, calls, arena.size), arena, seconds)
+        if self.runs == 1:  # the first compilation loads the driver's libraries
+            self._first_memory = self._memory()
+        if isinstance(answer, Exception):
+            raise answer
+        return answer
+
+    def _ask(self, request: object, arena: Array | None, seconds: float) -> Any:
+        try:
+            try:
+                self._connection.send(request)
+                if arena is not None:
+                    self._connection.send_bytes(arena.data)
+                self._wait(seconds)
+                answer = self._connection.recv()
+                if answer is None and arena is not None:
+                    answer = np.empty_like(arena)
+                    self._connection.recv_bytes_into(answer.data)
+            except (EOFError, OSError):
+                raise self._death() from None
+            if isinstance(answer, Fault):
+                raise WorkerLost(Failure("crash", "driver", str(answer), "the device reported a fault"))
+            if isinstance(answer, CannotTest | RuntimeError):
+                raise answer
+        except BaseException:  # Ctrl-C too: the answer would be taken for that of the next request
+            self.close()
+            raise
+        return answer
+
+    def _wait(self, seconds: float) -> None:
+        """Counts the CPU time used and the time spent asleep (on a GPU, in a deadlock), not that in line."""
+        before = sum(self._watched.cpu_times()[:4])
+        asleep = 0.0
+        while not self._connection.poll(_TICK_SECONDS):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                family = [self._watched, *self._watched.children(recursive=True)]
+                used = sum(sum(member.cpu_times()[:4]) for member in family) - before
+                threads = [psutil.Process(thread.id) for member in family for thread in member.threads()]
+                if all(thread.status() == psutil.STATUS_SLEEPING for thread in threads):
+                    asleep += _TICK_SECONDS
+                if used + asleep > seconds:
+                    message = f"The driver gave no answer in {seconds:.3g} s."
+                    raise WorkerLost(Failure("hang", "driver", message, "the driver does not finish"))
+                if self._memory() > _RUNAWAY_BYTES:
+                    message = f"The driver took more than {_RUNAWAY_BYTES >> 30} GB of memory."
+                    raise WorkerLost(Failure("hang", "driver", message, "the driver's memory runs away"))
+
+    def _memory(self) -> int:
+        memory = self._watched.memory_info()
+        return memory.rss - memory.shared
+
+    def _death(self) -> Exception:
+        status = self._process.wait()
+        if status in (-signal.SIGKILL, -signal.SIGTERM):
+            return WorkerKilled("a driver's worker was killed. If memory ran out, use fewer --jobs.")
+        cause = f"died of {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
+        said = self._log.read_text(errors="replace")[-4000:]
+        message = f"The driver {cause}.\n{said}".strip()
+        return WorkerLost(Failure("crash", "driver", message, f"the driver {cause}"))
+
+
+def _end(process: subprocess.Popen[bytes], scratch: str, owner: int) -> None:
+    if os.getpid() != owner:  # a forked copy of the Worker
+        return
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(process.pid, signal.SIGKILL)
+    process.wait()
+    shutil.rmtree(scratch, ignore_errors=True)

@@ -1,0 +1,171 @@
+"""Turns the calls of a Vulkan binary into as few shaders as the device's limits allow."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ..joining import Extract, Kernel, Library
+from ..model import Triple
+from ..runtime import Call, Refused
+from ..spirv import Decoration, ExecutionMode, Instruction, Op, StorageClass, encode_string
+
+# A driver's compile time grows faster than its input, so past this many a second shader is cheaper.
+_MOST_JOINED = 48
+
+# Arithmetic, conversions, comparisons and GLSL.std.450: all that a driver might merge with a neighbour.
+_FLOAT_OPS = {Op.ExtInst, *range(109, 113), Op.FConvert, 127, 129, 131, 133, 136, 140, 141, 142, 148}
+_FLOAT_OPS |= {156, 157, *range(180, 192)}
+_SIGNED_ZERO_INF_NAN_PRESERVE = 4466
+_WORKGROUP_SCOPE = 2
+_REPLACED = (Decoration.Binding, Decoration.NoContraction)
+
+
+class Limits(NamedTuple):
+    buffers: int
+    workgroup_bytes: int
+    block: Triple
+    work_items: int
+    grid: Triple
+
+
+@dataclass(frozen=True)
+class Shader:
+    code: bytes
+    entry_point: str
+    block: tuple[int, ...]
+    grids: list[Triple]  # dispatch each, with its position in this list as the push constant
+    starts: list[int]  # where in the arena each binding starts
+
+
+class Member(NamedTuple):
+    kernel: Kernel
+    grid: Triple
+    block: tuple[int, ...]
+    buffers: dict[int, int]  # each variable's start in the arena
+    workgroup_bytes: int
+
+
+def bind(library: Library, call: Call) -> Member:
+    kernel = library.kernel(call.program.name)
+    buffers, workgroup_bytes = {}, 0
+    for variable in sorted(kernel.variables):
+        storage = library.variables[variable]
+        if storage == StorageClass.Workgroup:
+            workgroup_bytes += -(-_size_of(library, library.pointee(variable)) // 16) * 16
+        elif storage not in (StorageClass.Input, StorageClass.Private):
+            binding = library.decoration(variable, Decoration.Binding)
+            in_set_0 = library.decoration(variable, Decoration.DescriptorSet) == 0
+            if (
+                storage != StorageClass.StorageBuffer
+                or not in_set_0
+                or binding not in range(len(call.starts))
+            ):
+                raise Refused("argument i must be the storage buffer at set 0, binding i")
+            buffers[variable] = call.starts[binding]
+    # The module's own size counts, so that a lowering that gets it wrong shows.
+    block = next((mode[1:] for mode in kernel.modes if mode[0] == ExecutionMode.LocalSize), None)
+    if block is None:
+        raise Refused("the entry point has no workgroup size")
+    return Member(kernel, call.program.grid, block, buffers, workgroup_bytes)
+
+
+def shaders(library: Library, calls: list[Call], limits: Limits, preserved: list[int]) -> Iterator[Shader]:
+    """`preserved` has the float widths for which the device offers SignedZeroInfNanPreserve."""
+    groups: dict[object, list[list[Member]]] = {}
+    for call in calls:
+        member = bind(library, call)
+        if not _fits([], member, limits):
+            raise Refused("the launch, buffers or workgroup memory exceed the device's limits")
+        alike = groups.setdefault((member.kernel.modes, member.kernel.cooperative), [])
+        group = next((group for group in alike if _fits(group, member, limits)), None)
+        if group is None:
+            alike.append([member])
+        else:
+            group.append(member)
+    return (_shader(library, group, preserved) for alike in groups.values() for group in alike)
+
+
+def _fits(group: list[Member], new: Member, limits: Limits) -> bool:
+    return (
+        len(group) < _MOST_JOINED
+        and math.prod(new.block) <= limits.work_items
+        and all(size <= most for size, most in zip(new.block + new.grid, limits.block + limits.grid))
+        and sum(len(member.buffers) for member in (*group, new)) <= limits.buffers
+        and sum(member.workgroup_bytes for member in (*group, new)) <= limits.workgroup_bytes
+        # A variable has one binding, so a kernel that is called twice needs two shaders.
+        and all(member.buffers.keys().isdisjoint(new.buffers) for member in group)
+    )
+
+
+def _size_of(library: Library, type: int) -> int:
+    """An upper bound, in bytes."""
+    op, operands = library.globals[type]
+    match op:
+        case Op.TypeInt | Op.TypeFloat:
+            return operands[1] // 8
+        case Op.TypeVector:
+            return _size_of(library, operands[1]) * (operands[2] + operands[2] % 2)
+        case Op.TypeArray:
+            return _size_of(library, operands[1]) * library.globals[operands[2]].operands[2]
+        case Op.TypeStruct:
+            return sum(_size_of(library, member) for member in operands[1:])
+        case _:
+            return 4
+
+
+def _shader(library: Library, group: list[Member], preserved: list[int]) -> Shader:
+    used = set().union(*(member.kernel.variables for member in group))
+    module = Extract(library, [member.kernel for member in group], library.variables.keys() - used)
+    starts = {variable: start for member in group for variable, start in member.buffers.items()}
+    module.decorations = [
+        one for one in module.decorations if one.op != Op.Decorate or one.operands[1] not in _REPLACED
+    ]
+    for binding, variable in enumerate(starts):
+        module.decorate(variable, Decoration.Binding, binding)
+    _forbid_rewrites(module, preserved)
+    grids = list(dict.fromkeys(member.grid for member in group))
+    if len(group) > 1:
+        _join(module, group, grids)
+    return Shader(module.assemble(), module.name, group[0].block, grids, list(starts.values()))
+
+
+def _forbid_rewrites(module: Extract, preserved: list[int]) -> None:
+    """The driver is not under test. Left free, it would fold (a+b)-a to b and assume that nothing is NaN."""
+    for op, operands in module.code:
+        if op in _FLOAT_OPS:
+            module.decorate(operands[1], Decoration.NoContraction)
+    if preserved:
+        capabilities = sum(one.op == Op.Capability for one in module.header)
+        module.header[capabilities:capabilities] = [
+            Instruction(Op.Capability, (_SIGNED_ZERO_INF_NAN_PRESERVE,)),
+            Instruction(Op.Extension, encode_string("SPV_KHR_float_controls")),
+        ]
+        modes = [(ExecutionMode.SignedZeroInfNanPreserve, width) for width in preserved]
+        module.modes += [mode for mode in modes if mode not in module.modes]
+
+
+def _join(module: Extract, group: list[Member], grids: list[Triple]) -> None:
+    module.begin_entry()
+    for case in module.switch(_push_constant(module), len(grids)) if len(grids) > 1 else [0]:
+        for member in group:
+            if member.grid == grids[case]:
+                module.call(member.kernel)
+                if member.kernel.cooperative:  # a GPU need not reconverge by itself for the next kernel
+                    scope = module.integer(_WORKGROUP_SCOPE)
+                    module.emit(Op.ControlBarrier, scope, scope, module.integer(0))
+    module.end_entry()
+
+
+def _push_constant(module: Extract) -> int:
+    word = module.type(Op.TypeInt, 32, 0)
+    block = module.type(Op.TypeStruct, word)
+    module.decorate(block, Decoration.Block)
+    module.decorations.append(Instruction(Op.MemberDecorate, (block, 0, Decoration.Offset, 0)))
+    storage = StorageClass.PushConstant
+    variable = module.declare(Op.Variable, module.type(Op.TypePointer, storage, block), storage)
+    module.interface.add(variable)
+    pointer = module.compute(
+        Op.AccessChain, module.type(Op.TypePointer, storage, word), variable, module.integer(0)
+    )
+    return module.compute(Op.Load, word, pointer)

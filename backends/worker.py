@@ -1,0 +1,78 @@
+"""The program that hosts one driver. `supervisor.py` starts it and is the other end of its socket.
+
+The first request names a function and its arguments. If that returns a runtime, each later request is a
+binary with its calls, followed by the arena's bytes.
+"""
+
+import mmap
+import os
+import pkgutil
+import resource
+import shutil
+import signal
+import sys
+import threading
+import time
+import traceback
+from multiprocessing.connection import Connection
+
+import numpy as np
+
+from .model import CannotTest
+from .runtime import Fault, Refused, Rejected, Runtime
+
+
+def _serve(connection: Connection) -> None:
+    name, arguments = connection.recv()
+    opened = pkgutil.resolve_name(f"{__package__}.{name}")(*arguments)
+    if isinstance(opened, list):
+        connection.send(opened)
+        return
+    runtime: Runtime = opened
+    connection.send(runtime.target)
+    while True:
+        binary, calls, size = connection.recv()
+        # Pages of its own: aligned for any driver, and away from the heap that a wild store would corrupt.
+        arena = np.frombuffer(mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE), np.uint8)
+        connection.recv_bytes_into(arena.data)
+        try:
+            runtime.run(binary, calls, arena)
+        except (Refused, Rejected) as refusal:
+            connection.send(refusal)
+        else:
+            connection.send(None)
+            connection.send_bytes(arena.data)
+
+
+def _leave_with(parent: int, scratch: str) -> None:
+    # The kernel's parent-death signal would not do: it comes when the starting thread ends, and cleans nothing.
+    while os.getppid() == parent:
+        time.sleep(0.2)
+    _leave(scratch)
+
+
+def _leave(scratch: str) -> None:
+    shutil.rmtree(scratch, ignore_errors=True)
+    os.killpg(0, signal.SIGKILL)  # the group is this process and the tools that its driver started
+
+
+def main(socket: int, parent: int, scratch: str) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    os.set_inheritable(socket, False)
+    threading.Thread(target=_leave_with, args=(parent, scratch), daemon=True).start()
+    connection = Connection(socket)
+    try:
+        try:
+            _serve(connection)
+        except (CannotTest, Fault) as error:
+            connection.send(error)
+        except Exception:
+            connection.send(RuntimeError(f"in a driver's worker:\n{traceback.format_exc()}"))
+        connection.recv()  # until the supervisor ends this process or its own
+    finally:
+        _leave(scratch)
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]), int(sys.argv[2]), sys.argv[3])
