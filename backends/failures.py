@@ -14,7 +14,7 @@ _REFUSAL = re.compile(
     r"|not (yet )?implemented|unimplemented|unhandled|no libcall available|undefined external symbol"
     r"|missing `LLVMTranslationDialectInterface`|cannot be converted to LLVM IR|do not know how to"
     r"|requires the following SPIR-V extension|allowed (in|by) target environment|target environment allows"
-    r"|does not refer to a registered pass|no such option|unable to get target|conversion failed|failed to (convert|materialize|apply)|illegal memory space",
+    r"|does not refer to a registered pass|no such option|unable to get target|failed to (convert|apply)",
     re.IGNORECASE,
 )
 _BROKEN_INVARIANT = re.compile(r"Assertion .* failed|UNREACHABLE executed|ERROR: \w+Sanitizer")
@@ -26,7 +26,11 @@ _HARMLESS_RULES = {
     r"is not a logical pointer|logical (addressing|pointer)|may not (have|return) a (logical )?pointer": (
         "a pointer is bitcast under logical addressing"
     ),
-    r"OpEntryPoint interfaces must be OpVariables with": "an entry point lists what its SPIR-V version forbids",
+    r"OpEntryPoint interfaces must be": "an entry point lists what its SPIR-V version forbids",
+    r"of Decorate requires one of these capabilities: .*GroupNonUniform": (
+        "a subgroup built-in is used without its capability"
+    ),
+    r"the VulkanMemoryModel capability must": "cooperative matrices without the Vulkan memory model",
     r"Memory ?Semantics": "memory semantics that Vulkan forbids",
     r"explicit layout|must not (have|be decorated with) .*(ArrayStride|Offset)": (
         "explicit layout in a storage class that has none"
@@ -74,18 +78,20 @@ def failure_of(stage: str, ran: Ran) -> Failure:
     if broken := _BROKEN_INVARIANT.search(ran.stderr):
         return Failure("crash", stage, message, symptom_of(broken[0]))
     # LLVM's backends decline an op by a fatal error, which ends in an abort.
-    if "LLVM ERROR" in ran.stderr:
+    if "LLVM ERROR" in ran.stderr and "LLVM ERROR: out of memory" not in ran.stderr:
         fatal = _first_complaint(ran.stderr[ran.stderr.index("LLVM ERROR") :])
         return Failure(
             "unsupported" if _REFUSAL.search(fatal) else "crash", stage, message, symptom_of(fatal)
         )
     if ran.signal:
-        # One wild access ends in SIGSEGV, SIGBUS or glibc's abort as the heap happens to lie.
+        # One wild access ends in SIGSEGV, an abort or an absurd allocation, as the heap happens to lie.
         ending = f"killed by {signal.Signals(ran.signal).name}"
         return Failure("crash", stage, f"{ending}\n{message}".strip(), "killed by a signal")
     if not _COMPLAINT.search(ran.stderr):
         said = message or f"exit status {ran.status} with no diagnostic"
-        return Failure("unsupported", stage, said, "fails with no diagnostic")
+        # A pass may decline in silence. Nothing else may.
+        declined = stage in ("pre-passes", "mlir-opt") and ran.status == 1
+        return Failure("unsupported" if declined else "crash", stage, said, "fails with no diagnostic")
     return diagnosed(stage, ran.stderr)
 
 
@@ -100,7 +106,7 @@ def validation_failure(ran: Ran) -> Failure:
 
 
 def unsupported(stage: str, why: str) -> Failure:
-    return Failure("unsupported", stage, why, symptom_of(why))
+    return Failure("unsupported", stage, why, why.partition(": !")[0])
 
 
 def _first_complaint(diagnostics: str) -> str:

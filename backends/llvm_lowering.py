@@ -3,8 +3,9 @@
 import re
 from collections.abc import Sequence
 
+from .failures import unsupported
 from .mlir_text import Module
-from .model import Binary
+from .model import Binary, Failure
 from .stages import Item, Lowering
 
 # Helper passes, by the ops that need them, in the order in which they run.
@@ -16,12 +17,20 @@ VIEW_HELPERS = {
     ),
     r"memref\.(subview|expand_shape|collapse_shape)|affine\.": ("lower-affine",),
 }
-ROUNDED_DIVISION = r"arith\.(ceildiv|floordiv)"
+DIVISION_HELPER = {r"arith\.(ceildiv|floordiv)": ("arith-expand",)}
+VECTOR_HELPER = {r"vector\.": ("gpu.module(convert-vector-to-llvm)",)}
 
 
 class LlvmLowering(Lowering):
     module_op = "gpu.module"
     binary_size = 512
+
+    def leftover(self, converted: Module) -> Failure | None:
+        if "llvm.func @malloc(" in converted.body:
+            return unsupported(
+                "mlir-opt", "memref.alloc becomes a call of malloc, which a kernel cannot link"
+            )
+        return super().leftover(converted)
 
     def translate(self, items: Sequence[Item]) -> str:
         """The programs as one LLVM module. The declarations that they share are equal to the letter."""

@@ -1,5 +1,7 @@
 """Lowers programs to binaries: pre-passes, the path's passes, then the path's own later stages."""
 
+import re
+import shlex
 from collections.abc import Sequence
 
 from .failures import unsupported
@@ -9,7 +11,7 @@ from .model import BadRequest, Lowered, Program, Recipe, Target
 from .narrowing import build_all, grouped
 from .nvvm.lowering import NvvmLowering
 from .opencl.lowering import OpenCLLowering
-from .stages import Item, Lowering
+from .stages import INDEX_CASTS, Item, Lowering
 from .toolchain import Toolchain
 from .vulkan.lowering import VulkanLowering
 
@@ -19,6 +21,8 @@ LOWERINGS: dict[str, type[Lowering]] = {
     "nvvm": NvvmLowering,
 }
 OPTIONAL_ELEMENTS = frozenset({"f16", "bf16", "f64", "i8", "i16", "i64"})
+
+_INDEX_CAST = r"builtin\.unrealized_conversion_cast( [^ ]+ : (index to i(32|64)|i(32|64) to index))$"
 
 
 def lower(
@@ -38,10 +42,20 @@ def lower(
     failures to pass over.
     """
     lowering = lowering_class(recipe)(toolchain, recipe, target, isolate, trace, tolerated)
-    items = [Item(program, lowering.prepare(program).rstrip("\n") + "\n") for program in programs]
+    items = _items(lowering, programs)
     for batch in [[item] for item in items] if trace else [items]:
-        _build(lowering, _convert(lowering, run_pre_passes(lowering, batch)))
+        _build(lowering, _convert(lowering, _run_pre_passes(lowering, batch)))
     return [item.result for item in items]
+
+
+def after_pre_passes(
+    toolchain: Toolchain, recipe: Recipe, target: Target, programs: Sequence[Program]
+) -> list[str | None]:
+    """The inside of each program's `gpu.module` as the path's passes get it, or None if a pre-pass fails."""
+    lowering = lowering_class(recipe)(toolchain, recipe, target)
+    items = _items(lowering, programs)
+    _run_pre_passes(lowering, items)
+    return [None if item.result.failures else item.source for item in items]
 
 
 def lowering_class(recipe: Recipe) -> type[Lowering]:
@@ -53,28 +67,56 @@ def lowering_class(recipe: Recipe) -> type[Lowering]:
     return lowering
 
 
-def run_pre_passes(lowering: Lowering, items: list[Item]) -> list[Item]:
-    """The items that come through, each with its new source."""
-    if not (passes := split_passes(lowering.recipe.pre_passes)):
-        return items
-    outcomes = PassRun(lowering, "pre-passes", passes).apply(items)
-    for item, outcome in outcomes.items():
+def _items(lowering: Lowering, programs: Sequence[Program]) -> list[Item]:
+    return [Item(program, lowering.prepare(program).rstrip("\n") + "\n") for program in programs]
+
+
+def _apply(run: PassRun, items: Sequence[Item]) -> None:
+    """Record what the passes make of each item. One that is lost here gets a failure and no module."""
+    for item, outcome in run.apply(items).items():
+        item.result.conversions += outcome.conversions
         item.result.failures += [outcome.failure] if outcome.failure else []
-        item.source = outcome.module.body if outcome.module else item.source
-    return [item for item in items if outcomes[item].module]
+        if outcome.module and run.converts:
+            item.converted = outcome.module
+        elif outcome.module:
+            item.source = outcome.module.body
+
+
+def _run_pre_passes(lowering: Lowering, items: list[Item]) -> list[Item]:
+    if passes := split_passes(lowering.recipe.pre_passes):
+        _apply(PassRun(lowering, "pre-passes", passes, converts=False), items)
+    return [item for item in items if not item.result.failures]
 
 
 def _convert(lowering: Lowering, items: list[Item]) -> list[Item]:
     passes = {item: tuple(lowering.passes(item.source)) for item in items}
-    converted = set()
-    for batch in grouped(items, passes.get):
-        for item, outcome in PassRun(lowering, "mlir-opt", passes[batch[0]]).apply(batch).items():
-            item.result.conversions = lowering.own_conversions(outcome.conversions, passes[item])
-            item.result.failures += [outcome.failure] if outcome.failure else []
-            if outcome.module and not (outcome.failure and outcome.failure.kind == "unsupported"):
-                item.converted = outcome.module
-                converted.add(item)
-    return [item for item in items if item in converted]
+    early: dict[Item, tuple[str, ...]] = {}
+    for item, names in passes.items():
+        if INDEX_CASTS in names:
+            at = names.index(INDEX_CASTS)
+            early[item], passes[item] = names[:at], names[at + 1 :]
+    for batch in grouped(early, early.get):
+        _apply(PassRun(lowering, "mlir-opt", early[batch[0]], converts=False), batch)
+    for item in early:
+        if not item.result.failures:
+            _name_index_casts(lowering, item)
+    for batch in grouped((item for item in items if not item.result.failures), passes.get):
+        _apply(PassRun(lowering, "mlir-opt", passes[batch[0]], converts=True), batch)
+    return [item for item in items if item.converted.members]
+
+
+def _name_index_casts(lowering: Lowering, item: Item) -> None:
+    """Spell the casts that a partial conversion leaves around an index as `arith.index_cast`.
+
+    `convert-gpu-to-spirv` knows neither the index dialect nor such placeholders, and no pass bridges the two.
+    The integer has the index's width, so that the cast lowers to nothing.
+    """
+    replacement = r"arith.index_cast\1"
+    item.source = re.sub(_INDEX_CAST, replacement, item.source, flags=re.MULTILINE)
+    if lowering.trace:
+        text = re.sub(_INDEX_CAST, replacement, item.result.steps[-1].text, flags=re.MULTILINE)
+        command = f"sed -E {shlex.quote(f's/{_INDEX_CAST}/{replacement}/')}"
+        lowering.record(item, INDEX_CASTS, command, "bridged.mlir", text)
 
 
 def _build(lowering: Lowering, items: list[Item]) -> None:

@@ -61,6 +61,8 @@ class PassRun:
     lowering: Lowering
     stage: str
     passes: Sequence[str]
+    converts: bool  # whether the path's own dialect must come out, and not more input for mlir-opt
+    verifies: bool = True
 
     def apply(self, items: Sequence[Item]) -> dict[Item, Outcome]:
         modules = grouped(items, self._module_key, 1 if self.lowering.isolate else MODULE_SIZE)
@@ -72,7 +74,21 @@ class PassRun:
         for chunk in chunks:
             if chunk.failure and not any(outcomes[item].failure for item in chunk.items):
                 self._blame_company(chunk.items)
+        self._find_refusals(outcomes)
         return outcomes
+
+    def _find_refusals(self, outcomes: dict[Item, Outcome]) -> None:
+        """An error that stays with the verifier off is a pass declining its input, however it is worded."""
+        failures = {item: outcome.failure for item, outcome in outcomes.items() if outcome.failure}
+        invalid = [
+            (item,)
+            for item, failure in failures.items()
+            if failure.kind == "invalid-output" and failure.stage == self.stage
+        ]
+        for chunk in replace(self, verifies=False)._run_all(invalid):
+            (item,) = chunk.items
+            if chunk.failure and chunk.failure.symptom == failures[item].symptom:
+                outcomes[item].failure = replace(failures[item], kind="unsupported")
 
     def _module_key(self, item: Item) -> object:
         """A neighbour's dialect would be loaded for all, and hide a pass that forgets to load it."""
@@ -87,13 +103,10 @@ class PassRun:
             blame_company(items, failure, lambda rest: self._run([rest])[0].failure)
 
     @property
-    def _converts(self) -> bool:
-        return self.stage == "mlir-opt"
-
-    @property
     def _locates(self) -> bool:
         lowering = self.lowering
-        return self._converts and (lowering.always_record_conversions or lowering.isolate or lowering.trace)
+        wanted = lowering.always_record_conversions or lowering.isolate or lowering.trace
+        return wanted and self.stage == "mlir-opt"
 
     def _run_all(self, modules: list[Batch]) -> list[_Chunk]:
         return [chunk for some in runs(modules, PROCESS_SIZE) for chunk in self._run(some)]
@@ -103,9 +116,10 @@ class PassRun:
         items = [item for module in modules for item in module]
         arguments = [f"--pass-pipeline=builtin.module({','.join(self.passes)})", *_PLAIN]
         extra = [*_FAST, *(["--mlir-print-debuginfo"] if self._locates else [])]
+        extra += [] if self.verifies else ["--verify-each=false"]
         extra += [*_SPLIT, _SURVIVE] if len(modules) > 1 else []
         ran = self.lowering.run("mlir-opt", [*arguments, *extra], source.encode(), items)
-        if self.lowering.trace:
+        if self.lowering.trace and self.verifies:
             self._record(items[0], source, arguments, ran)
         if len(modules) == 1:
             chunks[0].output = ran.text
@@ -141,14 +155,14 @@ class PassRun:
 
     def _failure_alone(self, source: str, items: list[Item], ran: Ran) -> Failure:
         failure = failure_of(self.stage, ran)
-        if failure.kind != "invalid-output":
+        if failure.kind != "invalid-output" or not self.verifies:
             return failure
         parsed = self.lowering.run("mlir-opt", _FAST, source.encode(), items)
         if parsed.ok:
             return failure
         if len(items) > 1 or _NEWER_SYNTAX.search(parsed.stderr):
             return self._diagnosed(parsed.stderr, parsed=False)
-        if self._converts and self.lowering.recipe.pre_passes:
+        if self.stage == "mlir-opt" and self.lowering.recipe.pre_passes:
             return replace(failure, stage="pre-passes")
         raise MalformedProgram(f"{parsed.stderr}\n{source}")
 
@@ -160,10 +174,8 @@ class PassRun:
         if chunk.failure:
             return {item: Outcome(failure=chunk.failure) for item in chunk.items}
         lowering = self.lowering
-        became = (
-            mlir_text.ops_by_line(_converted_text(chunk.output, lowering.module_op)) if self._locates else {}
-        )
-        op = lowering.module_op if self._converts else "gpu.module"
+        op = lowering.module_op if self.converts else "gpu.module"
+        became = mlir_text.ops_by_line(_converted_text(chunk.output, op)) if self._locates else {}
         output = mlir_text.without_locations(chunk.output) if self._locates else chunk.output
         whole = mlir_text.find_module(output, op)
         parts = whole.parts(item.program.name for item in chunk.items) if whole else {}
@@ -173,11 +185,11 @@ class PassRun:
             failure = None
             if module is None:
                 failure = unsupported(self.stage, f"the passes leave no {op} with the kernel in it")
-            elif self._converts and (failure := lowering.leftover(module)):
-                module = None
-            elif self._converts:
-                failure = lowering.check_interface(item.program, module)
-            outcomes[item] = Outcome(module, failure, mlir_text.conversions(item.source, first_line, became))
+            elif self.converts:
+                failure = lowering.leftover(module) or lowering.check_interface(item.program, module)
+            conversions = mlir_text.conversions(item.source, first_line, became)
+            kept = None if failure and failure.kind == "unsupported" else module
+            outcomes[item] = Outcome(kept, failure, lowering.own_conversions(conversions, self.passes))
         return outcomes
 
     def _record(self, item: Item, source: str, arguments: list[str], ran: Ran) -> None:
@@ -185,9 +197,9 @@ class PassRun:
         if not item.result.steps:
             item.result.steps.append(Step("input", "", "input.mlir", source))
         command = lowering.shell_command("mlir-opt", arguments)
-        if self._converts and lowering.transform:
+        if self.converts and lowering.transform:
             command = f"printf %s {shlex.quote(lowering.transform)} > {SCRIPT_FILE} && {command}"
-        file = "converted.mlir" if self._converts else "prepared.mlir"
+        file = "converted.mlir" if self.converts else f"after-{self.stage}.mlir"
         lowering.record(
             item, self.stage, command, file, mlir_text.without_locations(ran.text) if ran.ok else ""
         )

@@ -21,7 +21,10 @@ _LOCATED_OP = re.compile(
 )
 _JUDGED_OP = re.compile(r" *%[^=]*= ((?:arith|math|index)\.\w+)(?:.* : (.*))?")
 _FASTMATH = re.compile(r"fastmath<([\w, ]*)>")
-_CONSTANTS = {"llvm.mlir.constant", "llvm.mlir.poison", "llvm.mlir.undef", "spirv.Constant", "spirv.Undef"}
+_NO_COMPUTATION = {
+    *("llvm.mlir.constant", "llvm.mlir.poison", "llvm.mlir.undef", "spirv.Constant", "spirv.Undef"),
+    *("arith.constant", "builtin.unrealized_conversion_cast"),
+}
 
 
 @dataclass(frozen=True)
@@ -104,8 +107,8 @@ def conversions(source: str, first_line: int, became: dict[int, list[str]]) -> l
     found = []
     for number, line in enumerate(source.split("\n"), first_line):
         if number in became and (op := _JUDGED_OP.match(line)):
-            computing = tuple(name for name in became[number] if name not in _CONSTANTS)
-            if computing and not op[1].endswith(".constant"):
+            computing = tuple(name for name in became[number] if name not in _NO_COMPUTATION)
+            if computing not in ((), (op[1],)) and not op[1].endswith(".constant"):
                 flags = _FASTMATH.search(line)
                 fastmath = frozenset(re.findall(r"\w+", flags[1] if flags else "")) - {"none"}
                 found.append(Conversion(op[1], op[2] or "index", fastmath, computing))

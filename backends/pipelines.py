@@ -8,10 +8,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from .fetch import cache_dir
-from .lowering import LOWERINGS, lower, lowering_class, run_pre_passes
+from .lowering import LOWERINGS, after_pre_passes, lower, lowering_class
 from .mlir_text import op_names, split_passes
 from .model import BadRequest, Param, Program, Recipe, Target
-from .stages import Item, Lowering, index_width_of
+from .stages import INDEX_CASTS, Lowering, index_width_of
 from .toolchain import Toolchain
 from .toolchain_passes import has_pass
 
@@ -70,10 +70,9 @@ def passes(toolchain: Toolchain, recipe: Recipe, program: Program) -> list[str]:
 
     Any of these joined by commas can stand as the recipe's `pipeline`.
     """
-    lowering = lowering_class(recipe)(toolchain, recipe, _plain_target(recipe.path))
-    item = Item(program, lowering.prepare(program) + "\n")
-    run_pre_passes(lowering, [item])
-    return lowering.passes(item.source)
+    target = _plain_target(recipe.path)
+    (source,) = after_pre_passes(toolchain, recipe, target, [program])
+    return lowering_class(recipe)(toolchain, recipe, target).passes(source or program.text)
 
 
 def check_recipe(toolchain: Toolchain, recipe: Recipe, target: Target) -> None:
@@ -81,7 +80,8 @@ def check_recipe(toolchain: Toolchain, recipe: Recipe, target: Target) -> None:
     lowering = lowering_class(recipe)(toolchain, recipe, target)
     for option, text in (("--pre-passes", recipe.pre_passes), ("--pipeline", recipe.pipeline)):
         if text:
-            pipeline = f"--pass-pipeline=builtin.module({','.join(split_passes(text))})"
+            names = [name for name in split_passes(text) if name != INDEX_CASTS]
+            pipeline = f"--pass-pipeline=builtin.module({','.join(names)})"
             _must_parse(lowering, option, [pipeline, "--dump-pass-pipeline"], "", "Pass Manager with")
     if recipe.transform:
         _must_parse(lowering, "--transform", [], recipe.transform, None)
@@ -113,12 +113,7 @@ def _why_unusable(toolchain: Toolchain, recipe: Recipe, target: Target) -> str |
     if lowering.own_passes is None and (why := lowering.missing()):
         return why
     (lowered,) = lower(toolchain, recipe, replace(target, elements=frozenset()), [_PROBE])
-    refusals = (
-        failure
-        for failure in lowered.failures
-        if failure.kind == "unsupported"
-        or (lowering.own_passes and not lowered.binary and failure.kind != "crash")
-    )
+    refusals = (failure for failure in lowered.failures if failure.kind == "unsupported")
     return next((failure.message for failure in refusals), None)
 
 

@@ -22,7 +22,9 @@ TRANSFORM_PASSES = (
     "transform-interpreter",
     "reconcile-unrealized-casts",
 )
-# The slowest healthy stage gets through about a megabyte of kernel text in 20 s of CPU time.
+# Not a pass of MLIR's. A pass list is run in two parts around it; lowering.py says what happens between.
+INDEX_CASTS = "name-index-casts"
+# Kernel text that earns a tool one more second. Healthy stages are some fifty times as fast.
 BYTES_PER_SECOND = 10_000
 # A batch is given up on sooner than a kernel, since finding a hang in it takes several tries.
 BATCH_PATIENCE = 1 / 6

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import cache, cached_property
 
 from ..failures import unsupported
-from ..llvm_lowering import MATRIX_HELPERS, ROUNDED_DIVISION, VIEW_HELPERS, LlvmLowering
+from ..llvm_lowering import DIVISION_HELPER, MATRIX_HELPERS, VECTOR_HELPER, VIEW_HELPERS, LlvmLowering
 from ..mlir_text import Module, split_passes
 from ..model import CannotTest, Failure, Program
 from ..stages import TRANSFORM_PASSES, Built, Item, Stopped, Variant, helpers_for
@@ -17,13 +17,17 @@ ALL_IN_ONE = "gpu-lower-to-nvvm-pipeline"
 
 _RECONCILE = "gpu.module(reconcile-unrealized-casts)"
 _PATTERN_DIALECTS = ("arith", "math", "memref", "index", "cf", "func", "ub")
-_LLVM_TYPES = {"float": "f32", "double": "f64", "half": "f16", "void": ""}
-_HELPERS = MATRIX_HELPERS | VIEW_HELPERS | {ROUNDED_DIVISION: ("arith-expand",)}
-_VECTOR_HELPER = {r"vector\.": ("gpu.module(convert-vector-to-llvm)",)}
+_LLVM_TYPES = {"float": "f32", "double": "f64", "half": "f16", "void": "", "ptr": "!llvm.ptr"}
+_HELPERS = MATRIX_HELPERS | VIEW_HELPERS | DIVISION_HELPER | VECTOR_HELPER
 
 
 def _passes(options: str = "", rest: Sequence[str] = ("gpu.module(convert-to-llvm)",)) -> tuple[str, ...]:
-    return ("gpu.module(convert-scf-to-cf)", f"gpu.module(convert-gpu-to-nvvm{options})", *rest, _RECONCILE)
+    return (
+        "gpu.module(convert-scf-to-cf)",
+        f"gpu.module(convert-gpu-to-nvvm{{{options}has-redux=true}})",
+        *rest,
+        _RECONCILE,
+    )
 
 
 def _by_transform(position: int, where: str) -> Variant:
@@ -40,7 +44,8 @@ module attributes {{transform.with_named_sequence}} {{
 {listed}
     }} with type_converter {{
       transform.apply_conversion_patterns.memref.memref_to_llvm_type_converter {{index_bitwidth = 64}}
-    }} {{legal_dialects = ["llvm", "nvvm"], legal_ops = ["gpu.module"], partial_conversion}} : !transform.any_op
+    }} {{legal_dialects = ["llvm", "nvvm"], legal_ops = ["gpu.module"], partial_conversion}}
+      : !transform.any_op
     transform.yield
   }}
 }}
@@ -53,11 +58,13 @@ class NvvmLowering(LlvmLowering):
     variants = {  # noqa: RUF012
         "default": Variant("convert-gpu-to-nvvm with memref descriptors and a 64-bit index", _passes()),
         "bare-pointers": Variant(
-            "memrefs passed as bare pointers", _passes("{use-bare-ptr-memref-call-conv=true}")
+            "memrefs passed as bare pointers", _passes("use-bare-ptr-memref-call-conv=true ")
         ),
         "index32": Variant(
             "a 32-bit index",
-            _passes("{index-bitwidth=32}", ["convert-index-to-llvm{index-bitwidth=32}"]),
+            _passes(
+                "index-bitwidth=32 ", ["convert-index-to-llvm{index-bitwidth=32}", "convert-math-to-llvm"]
+            ),
             index_width=32,
         ),
         "dynamic": Variant(
@@ -78,7 +85,7 @@ class NvvmLowering(LlvmLowering):
     always_record_conversions = True
 
     def with_helpers(self, source: str) -> list[str]:
-        return [*helpers_for(source, _HELPERS | _VECTOR_HELPER), *self.variant.passes]
+        return [*helpers_for(source, _HELPERS), *self.variant.passes]
 
     def passes(self, source: str) -> list[str]:
         """Serializing would need ptxas, and stripping locations would lose what became of each op."""
@@ -146,13 +153,12 @@ def _read_signatures(toolchain: Toolchain) -> dict[str, str]:
         raise CannotTest(f"opt cannot read {libdevice()}: {ran.stderr.strip()}. Reinstall nvidia-nvvm.")
 
     def spell(llvm: str) -> str:
-        return "!llvm.ptr" if llvm == "ptr" else _LLVM_TYPES.get(llvm, llvm)
+        return _LLVM_TYPES.get(llvm.split()[0], llvm.split()[0])
 
+    definitions = re.findall(r"^define .*?(\S+) @(__nv_\w+)\((.*?)\)", ran.text, re.MULTILINE)
     return {
-        name: f"({', '.join(spell(part.split()[0]) for part in arguments.split(',') if part)}) -> {spell(result)}"
-        for result, name, arguments in re.findall(
-            r"^define .*?(\S+) @(__nv_\w+)\((.*)\)", ran.text, re.MULTILINE
-        )
+        name: f"({', '.join(spell(part) for part in arguments.split(',') if part)}) -> {spell(result)}"
+        for result, name, arguments in definitions
     }
 
 

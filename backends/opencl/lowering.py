@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ..llvm_lowering import ROUNDED_DIVISION, VIEW_HELPERS, LlvmLowering, signature
+from ..llvm_lowering import DIVISION_HELPER, VECTOR_HELPER, VIEW_HELPERS, LlvmLowering, signature
 from ..mlir_text import Module
 from ..model import Binary, Failure, Program
 from ..stages import Built, Item, Variant, helpers_for, with_kernel_attribute
@@ -29,8 +29,6 @@ _INDEX32 = (
     "convert-ub-to-llvm{index-bitwidth=32}",
     "reconcile-unrealized-casts",
 )
-_HELPERS = VIEW_HELPERS | {ROUNDED_DIVISION: ("arith-expand",)}
-_VECTOR_HELPER = {r"vector\.": ("gpu.module(convert-vector-to-llvm)",)}
 
 
 class OpenCLLowering(LlvmLowering):
@@ -49,7 +47,12 @@ class OpenCLLowering(LlvmLowering):
 
     def with_helpers(self, source: str) -> list[str]:
         first, *rest = self.variant.passes
-        return [*helpers_for(source, _HELPERS), first, *helpers_for(source, _VECTOR_HELPER), *rest]
+        return [
+            *helpers_for(source, VIEW_HELPERS | DIVISION_HELPER),
+            first,
+            *helpers_for(source, VECTOR_HELPER),
+            *rest,
+        ]
 
     def check_interface(self, program: Program, converted: Module) -> Failure | None:
         line = signature(converted, program.name)

@@ -4,9 +4,9 @@ import re
 from collections.abc import Hashable, Sequence
 
 from ..failures import unsupported
-from ..mlir_text import Module, op_names
+from ..mlir_text import Module
 from ..model import Binary, Failure, Param, Program
-from ..stages import Built, Item, Lowering, Variant, helpers_for, with_kernel_attribute
+from ..stages import INDEX_CASTS, Built, Item, Lowering, Variant, helpers_for, with_kernel_attribute
 from ..toolchain_passes import has_pass
 from ..validation import validated
 
@@ -17,11 +17,12 @@ _UNIFIED = "convert-to-spirv{convert-gpu-modules=true nest-in-gpu-module=true}"
 _NARROW = re.compile(r"Int8|Int16|Float16|.*(8|16)Bit.*|Storage\w+(8|16)")
 _IMPLIED_CAPABILITIES = {"Shader": "Matrix", "GroupNonUniform": "GroupNonUniform"}
 _OTHER_MODULE = """\
-gpu.module @other attributes {spirv.target_env = #spirv.target_env<#spirv.vce<v1.0, [Shader], \
-[SPV_KHR_storage_buffer_storage_class]>, #spirv.resource_limits<>>} {
-gpu.func @other() kernel attributes {spirv.entry_point_abi = #spirv.entry_point_abi<workgroup_size = [1, 1, 1]>} {
-gpu.return
-}
+gpu.module @other attributes {spirv.target_env = #spirv.target_env<
+    #spirv.vce<v1.0, [Shader], [SPV_KHR_storage_buffer_storage_class]>, #spirv.resource_limits<>>} {
+  gpu.func @other() kernel
+      attributes {spirv.entry_point_abi = #spirv.entry_point_abi<workgroup_size = [1, 1, 1]>} {
+    gpu.return
+  }
 }
 """
 _VCE = re.compile(r"#spirv\.vce<v([\d.]+),\s*\[(.*?)\],\s*\[(.*?)\]>")
@@ -30,11 +31,10 @@ _HELPERS = {
     r"memref\.(subview|expand_shape|collapse_shape)": ("fold-memref-alias-ops",),
     r"memref\.(subview|expand_shape|collapse_shape)|affine\.": ("lower-affine", "canonicalize"),
     r"arith\.(ceildiv|floordiv)": ("arith-expand",),
-}
-_DIALECT_HELPERS = {
     r"math\.": ("gpu.module(convert-math-to-spirv)",),
-    r"func\.": ("gpu.module(convert-func-to-spirv)",),
 }
+# What spirv-val is known to object to. It stops at its first objection, so these must not mask the others.
+_OBJECTIONABLE = re.compile(r"Bitcast \S+ : !spirv\.ptr|spirv\.Atomic|CooperativeMatrix|Subgroup|Workgroup>")
 
 
 def _variant(description: str, *passes: str, index_width: int = 32) -> Variant:
@@ -85,13 +85,16 @@ class VulkanLowering(Lowering):
         if first == _UNIFIED:
             renamed = "test-" if has_pass(self.toolchain, "test-convert-to-spirv") else ""
             return [*helpers, renamed + first, *rest]
-        helpers += helpers_for(source, _DIALECT_HELPERS)
-        ops = op_names(source)
-        if any(op.startswith("index.") for op in ops):
-            dialects = ["index", "arith", *(["scf"] if "scf.for" in ops else [])]
-            helpers += [f"gpu.module(convert-{dialect}-to-spirv)" for dialect in dialects]
-            helpers.append("gpu.module(reconcile-unrealized-casts)")
-        return [*helpers, first, *rest]
+        wide = "{use-64bit-index=true}" if self.index_width == 64 else ""
+        early = helpers_for(
+            source,
+            {
+                r"func\.": ("gpu.module(convert-func-to-spirv)",),
+                r"index\.": (f"gpu.module(convert-index-to-spirv{wide})",),
+            },
+        )
+        early += ["gpu.module(reconcile-unrealized-casts)", INDEX_CASTS] if early else []
+        return [*early, *helpers, first, *rest]
 
     def check_interface(self, program: Program, converted: Module) -> Failure | None:
         body = converted.body
@@ -125,7 +128,10 @@ class VulkanLowering(Lowering):
 
     def binary_key(self, item: Item) -> Hashable:
         header = item.converted.header
-        return header if self.isolate else (_VCE.sub("", header), _requirements(header)[0] > "1.3")
+        if self.isolate:
+            return header
+        objectionable = bool(_OBJECTIONABLE.search(item.converted.body))
+        return _VCE.sub("", header), _requirements(header)[0] > "1.3", objectionable
 
     def build(self, items: Sequence[Item]) -> Built:
         flags = ["--no-implicit-module", "--serialize-spirv"]
