@@ -1,0 +1,1 @@
+"""Hypothesis strategies for kernels that are free of undefined behaviour by construction."""

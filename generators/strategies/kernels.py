@@ -1,0 +1,111 @@
+"""Whole kernels: random ones through Hypothesis, and the one-feature kernels that probe a path."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from random import Random
+
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from ..emitting import Launch
+from ..features import Feature
+from ..inputs import Fill, fill_arrays
+from ..ir import Kernel
+from ..types import Array
+from .builder import Builder, Profile
+from .idioms import idiom
+from .language import CONSTRUCTS, draw_feature
+
+MAX_DEPTH = 2
+TAP_PERCENT = {True: 50, False: 15}  # by whether the value is a float: only float sets widen along a chain
+IDIOM_PERCENT = 22
+PROBE_LAUNCH = Launch((16, 1, 1), (64, 1, 1))  # room for every pair of edge values
+ENTROPY_BYTES = 4096
+
+
+@dataclass(frozen=True, eq=False)
+class Drawn:
+    """A kernel, with what it takes to make its inputs again."""
+
+    kernel: Kernel
+    fills: list[Fill]
+    seed: int
+    crossed: bool = False
+    coverage: tuple[int, ...] = ()
+
+    def inputs(self) -> list[Array]:
+        return fill_arrays(self.fills, self.seed, self.crossed)
+
+
+def fits(b: Builder, feature: Feature) -> bool:
+    construct = CONSTRUCTS.get(feature.op)
+    return not construct or not (
+        (construct.uniform and b.depth) or (construct.nests and b.depth >= MAX_DEPTH)
+    )
+
+
+def step(b: Builder) -> None:
+    """One more feature or idiom, mostly on a recent value."""
+    if b.subject is None and b.pool and not b.chance(20):
+        b.subject = b.pool[~b.below(min(len(b.pool), 3))]
+    options = b.profile.consumers.get(b.subject.type) if b.subject else None
+    feature = b.pick(options or b.profile.features)
+    if options and b.subject and b.is_covered(feature, b.subject):
+        feature = b.pick(options)
+    if not (b.chance(IDIOM_PERCENT) and idiom(b, feature.type)) and fits(b, feature):
+        draw_feature(b, feature)
+    b.subject = None
+    latest = b.pool[-1] if b.pool else None
+    if latest and latest in b.unused and not b.depth and b.chance(TAP_PERCENT[latest.type.is_float]):
+        b.store(latest)
+
+
+def build(below: Callable[[int], int], profile: Profile) -> Drawn:
+    b = Builder(below, profile, step)
+    fewest, most = profile.sizes
+    for _ in range(3 * most):  # loads and ids do not count toward the size
+        step(b)
+        if b.size >= most or (b.size >= fewest and not b.chance(80)):
+            break
+    b.store_unused()
+    return Drawn(b.finish(), b.fills, below(2**32), coverage=tuple(b.coverage))
+
+
+@cache
+def below_strategy(limit: int) -> st.SearchStrategy[int]:
+    return st.integers(0, limit - 1)
+
+
+@st.composite
+def kernels(draw: st.DrawFn, profile: Profile) -> Drawn:
+    return build(lambda limit: draw(below_strategy(limit)), profile)
+
+
+def draw_batch(strategy: st.SearchStrategy[Drawn], seed: str, count: int) -> list[Drawn]:
+    """`count` draws, as a function of `seed` alone.
+
+    Hypothesis's own loop mixes in constants from whichever modules are imported, which differ from process to
+    process, and repeats parts of earlier examples. Its entry point for external fuzzers does neither.
+    """
+    batch: list[Drawn] = []
+
+    @settings(database=None, deadline=None, suppress_health_check=list(HealthCheck))
+    @given(strategy)
+    def collect(drawn: Drawn) -> None:
+        batch.append(drawn)
+
+    rng = Random(seed)
+    while len(batch) < count:
+        collect.hypothesis.fuzz_one_input(rng.randbytes(ENTROPY_BYTES))  # pyright: ignore
+    return batch
+
+
+def probe(feature: Feature, subgroup_size: int, launch: Launch = PROBE_LAUNCH) -> Drawn:
+    """The feature alone, on inputs of its own. It is the same kernel in every run."""
+    b = Builder(
+        Random(str(feature)).randrange, Profile(launch, (), frozenset(), frozenset(), subgroup_size), step
+    )
+    draw_feature(b, feature)
+    b.store_unused()
+    return Drawn(b.finish(), b.fills, 0, crossed=True)

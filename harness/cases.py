@@ -1,0 +1,81 @@
+"""A kernel with its inputs, and its form for the backends."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from math import prod
+
+from ..backends.model import Param, Program
+from ..generators.catalogue.structure import PLUMBING
+from ..generators.features import value_type
+from ..generators.ir import Kernel, Op, Value
+from ..generators.printing import print_kernel
+from ..generators.types import Array, MemRef, Type, dtype_of
+
+PLACEHOLDER = "gpudiff0kernel"
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    kernel: Kernel
+    inputs: list[Array]
+
+    @cached_property
+    def _program(self) -> Program:
+        kernel = self.kernel
+        ops = list(kernel.walk())
+        types = {value.any_type for value in kernel.args} | {v.any_type for op in ops for v in op.results}
+        return Program(
+            PLACEHOLDER,
+            print_kernel(kernel, PLACEHOLDER),
+            tuple(map(param_of, kernel.args, self.inputs)),
+            kernel.grid,
+            kernel.block,
+            frozenset(op.name for op in ops),
+            frozenset(held.element for type_ in types if (held := value_type(type_))),
+            tuple(byte_size(buffer.memref) for buffer in kernel.workgroup),
+            kernel.target_env,
+            shareable=not kernel.preamble,
+        )
+
+    def program(self, name: str) -> Program:
+        return replace(self._program, name=name, text=self._program.text.replace(PLACEHOLDER, name))
+
+
+def param_of(argument: Value, array: Array) -> Param:
+    type_ = argument.any_type
+    held = value_type(type_)
+    if held is None:
+        return Param(str(type_), memref=False)
+    if not isinstance(type_, MemRef):
+        return Param(held.element, held.lanes, memref=False)
+    shape = array.shape[: len(type_.shape)]
+    identity = type_.strides is None and None not in type_.shape
+    return Param(held.element, held.lanes, True, shape, *type_.layout(shape), type_.space, identity)
+
+
+def byte_size(memref: MemRef) -> int:
+    item: Type = memref.element
+    padded_lanes = 1 << (max(item.lanes, 1) - 1).bit_length()
+    return prod(size or 1 for size in memref.shape) * padded_lanes * dtype_of(item.element).itemsize
+
+
+def computing_ops(kernel: Kernel) -> list[Op]:
+    """The ops other than loads, stores, ids, constants and the arithmetic that only forms addresses."""
+    ops = list(kernel.walk())
+    as_data = {
+        value
+        for op in ops
+        for place, value in enumerate(op.operands)
+        if op.name not in ("memref.load", "memref.store", "arith.addi", "arith.muli")
+        or (op.name == "memref.store" and place == 0)
+    }
+    for op in reversed(ops):
+        if op.name in ("arith.addi", "arith.muli") and (
+            op.result in as_data or op.result.type.element != "index"
+        ):
+            as_data.update((op.result, *op.operands))
+    return [
+        op
+        for op in ops
+        if op.name not in PLUMBING and (op.name not in ("arith.addi", "arith.muli") or op.result in as_data)
+    ]
