@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import tomlkit
 from pydantic import BaseModel, ConfigDict, Field
 from tomlkit.container import Container
-from tomlkit.items import AoT, Comment, Null, Table
+from tomlkit.items import AoT, Comment, Null
 
 from .folder import BadFolder, finding_files, validated, write_atomically
 from .model import FORMAT, Finding, Kind, Recipe, Run
@@ -40,7 +40,7 @@ class Entry(BaseModel):
 
 
 class Baseline(BaseModel):
-    model_config = ConfigDict(extra="forbid", populate_by_name=True)
+    model_config = ConfigDict(extra="forbid")
 
     format: int = FORMAT
     entries: list[Entry] = Field(default=[], alias="finding")

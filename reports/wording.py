@@ -147,3 +147,7 @@ def change_tally(run: Run) -> str:
 def other_paths(finding: Finding) -> list[str]:
     """The further columns of a finding's table of values."""
     return sorted({path for sample in finding.samples for path in sample.elsewhere} - {finding.path})
+
+
+def command_line(run: Run) -> str:
+    return shlex.join(["gpudiff", *(run.arguments or [run.command])])
