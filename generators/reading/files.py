@@ -1,7 +1,8 @@
-"""Reads the kernels of a user's file. The toolchain parses it, so every release's own syntax is understood."""
+"""Reads the kernels of a user's file. The toolchain parses it, so each release's own syntax works."""
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -63,8 +64,8 @@ class _Reader:
         folding = "inline{default-pipeline=}," + _in_every_module("func.func(canonicalize)", hosts)
         folded = dict(zip(hosts, self._printed(hosts, folding), strict=True)) if hosts else {}
         for chunk in chunks:
-            launches = host_launches(parse(folded[chunk], self.source)) if chunk in folded else {}
             module, branching = self._structured(chunk)
+            launches = host_launches(parse(folded[chunk], self.source), module) if chunk in folded else {}
             for path, around, gpu_module in members(module):
                 symbols = {member.symbol: member for member in gpu_module.children()}
                 for function in filter(_is_kernel, symbols.values()):
@@ -95,8 +96,10 @@ class _Reader:
         }
         if branching:
             # The pass looks only inside a `func.func`.
-            (lifted,) = self._printed([f"func.func @all() {{\n{chunk}\nreturn\n}}"], "lift-cf-to-scf")
-            module = parse(lifted, self.source).children()[0].children()[0]
+            wrapped = f"func.func @all() {{ builtin.module {{\n{chunk}\n}} return }}"
+            with suppress(Unreadable):  # KernelBuilder then names the branch
+                (lifted,) = self._printed([wrapped], "lift-cf-to-scf")
+                module = parse(lifted, self.source).children()[0].children()[0].children()[0]
         return module, branching
 
     def _launched(self, kernel: Kernel, function: Node, launch: HostLaunch, notes: list[str]) -> ReadKernel:

@@ -1,7 +1,7 @@
 """MLIR's generic form, parsed by xdsl with no dialect loaded.
 
-Attribute values stay the text that MLIR printed. So they print back unchanged whatever the release, and floats
-keep their bits, which xdsl's own attributes do not for NaN and infinity.
+Attribute values stay the text that MLIR printed. So they print back unchanged on any release, and
+floats keep their bits, which xdsl's own attributes do not for NaN and infinity.
 """
 
 import re
@@ -21,6 +21,7 @@ from .source import STRING, Source, Unreadable, without_locations
 PRINT_FLAGS = [
     "--split-input-file",
     "--mlir-print-op-generic",
+    "--mlir-print-op-on-diagnostic=false",
     "--mlir-print-debuginfo",
     "--mlir-print-local-scope",
     "--mlir-print-elementsattrs-with-hex-if-larger=-1",
@@ -75,7 +76,7 @@ class Node:
         return [symbol for text in texts for symbol in symbols(text)]
 
     def definition(self) -> str:
-        return without_locations(self.text)
+        return without_locations(self.text).rstrip()
 
 
 def symbols(text: str) -> list[str]:
@@ -167,7 +168,7 @@ class _Parser(Parser):
             [self.value(value) for value in op.operands],
             [self.value(value) for value in op.results],
             [[self.body(block) for block in region.blocks] for region in op.regions],
-            self.text[start:end].rstrip() if "sym_name" in properties | attributes else "",
+            self.text[start:end] if "sym_name" in properties | attributes else "",
         )
 
     def body(self, block: xir.Block) -> Body:

@@ -50,7 +50,9 @@ class KernelBuilder:
         return self._block(function, function.regions[0])
 
     def _note_dropped(self, node: Node) -> None:
-        if dropped := [key for key in node.properties | node.attributes if key not in CARRIED]:
+        dropped = [key for key in node.properties | node.attributes if key not in CARRIED]
+        dropped += re.findall(r"subgroup_size|target_width", node.get("spirv.entry_point_abi"))
+        if dropped:
             self.notes.append(f"the {node.name} on line {node.line} is tested without {', '.join(dropped)}")
 
     def _block(self, owner: Node, region: list[Body]) -> Block:
@@ -58,8 +60,8 @@ class KernelBuilder:
             branch = region[0].ops[-1]
             raise self.source.error(
                 branch.line,
-                f"{branch.name} makes a region of several blocks in {owner.name}, and lift-cf-to-scf does not "
-                "remove it. Write the control flow with scf.if, scf.for or scf.while.",
+                f"{branch.name} makes a region of several blocks in {owner.name}, which lift-cf-to-scf "
+                "cannot remove. Write the control flow with scf.if, scf.for or scf.while.",
             )
         return Block(region[0].args, [self._op(node) for node in region[0].ops]) if region else Block()
 
@@ -70,8 +72,6 @@ class KernelBuilder:
             self._keep_references(node)
         else:
             regions = [region for region in regions if region.ops]
-        if node.name == "scf.if" and not regions[-1].ops:
-            regions[-1].ops.append(Op("scf.yield", line=node.line))
         return Op(node.name, node.operands, node.results, attrs, regions, node.line)
 
     def _call(self, node: Node) -> dict[str, object]:
@@ -90,6 +90,8 @@ class KernelBuilder:
         return attrs
 
     def _keep_references(self, node: Node) -> None:
+        if any(text.startswith("dense_resource<") for text in node.properties.values()):
+            raise self.source.error(node.line, "gpudiff cannot carry a dense_resource. Write it as dense<…>.")
         for symbol in node.references():
             if symbol in self.members and symbol not in self.preamble:
                 self.preamble[symbol] = self.members[symbol].definition()

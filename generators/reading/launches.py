@@ -47,9 +47,10 @@ def members(module: Node, path: Path = ()) -> Iterator[tuple[Path, list[Node], N
             yield inner, [*around, module], node
 
 
-def host_launches(module: Node) -> dict[Path, list[HostLaunch]]:
+def host_launches(folded: Node, written: Node) -> dict[Path, list[HostLaunch]]:
+    """The module as written counts too, since inlining deletes a private function that nothing calls."""
     found: dict[Path, list[HostLaunch]] = {}
-    for path, _, function in members(module):
+    for path, _, function in (*members(folded), *members(written)):
         producers = {result: node for node in function.walk() for result in node.results}
         for node in function.walk():
             if node.name == "gpu.launch_func":
