@@ -177,7 +177,8 @@ def _find_driver(path: str, device_id: str | None) -> Driver:
         if not matching:
             known = [next(iter(drivers.named)), *(f"{one.device} ({one.description})" for one in own)]
             raise CannotTest(
-                f"no {path} device matches {device_id!r}. Install its driver, or choose from: {', '.join(known)}."
+                f"no {path} device matches {device_id!r}. "
+                f"Install its driver, or choose from: {', '.join(known)}."
             )
         number = matching[0].device.partition(":")[2]
     return Driver(drivers.opener, (int(number),), drivers.settings)

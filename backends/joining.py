@@ -7,10 +7,13 @@ This runs after validation and leaves the kernels' own instructions as they are.
 import functools
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from . import spirv
 from .runtime import Refused
 from .spirv import Instruction, Op
+
+T = TypeVar("T")
 
 ENTRY_POINT = "gpudiff_joined"
 
@@ -126,7 +129,7 @@ def _is_type(op: int) -> bool:
 
 
 class Extract:
-    """A new module that holds some kernels of a library. It has one entry point: the first's, until `join`."""
+    """A new module of some kernels of a library. The first is its entry point until `begin_entry`."""
 
     def __init__(self, library: Library, kernels: Sequence[Kernel], without: Collection[int] = ()) -> None:
         self._version, self._bound = library.version, library.bound
@@ -194,14 +197,17 @@ class Extract:
         self.emit(Op.Label, self.new_id())
         return parameters
 
-    def switch(self, selector: int, count: int) -> Iterable[int]:
-        """Yields each case's number. What is emitted in the meantime is that case."""
-        merge, labels = self.new_id(), [self.new_id() for _ in range(count)]
+    def switch(self, selector: int, cases: Sequence[T]) -> Iterable[T]:
+        """Yields each case. What is emitted meanwhile runs when `selector` is that case's position."""
+        if len(cases) == 1:
+            yield cases[0]
+            return
+        merge, labels = self.new_id(), [self.new_id() for _ in cases]
         self.emit(Op.SelectionMerge, merge, 0)
         self.emit(Op.Switch, selector, merge, *(word for case in enumerate(labels) for word in case))
-        for number, label in enumerate(labels):
+        for case, label in zip(cases, labels):
             self.emit(Op.Label, label)
-            yield number
+            yield case
             self.emit(Op.Branch, merge)
         self.emit(Op.Label, merge)
 

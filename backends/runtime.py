@@ -35,3 +35,9 @@ class Runtime(Protocol):
 
     def run(self, binary: Binary, calls: list[Call], arena: Array) -> None:
         """Run each call once on `arena`, a flat uint8 array, in place. Calls touch separate parts of it."""
+
+
+def extents(calls: list[Call], arena: Array) -> dict[int, int]:
+    """The bytes from each start to the next. A buffer this long lets a store past its end be seen."""
+    starts = sorted(start for call in calls for start in call.starts)
+    return {start: end - start for start, end in zip(starts, [*starts[1:], arena.size])}

@@ -52,7 +52,13 @@ class Op(IntEnum):
     PtrAccessChain = 67
     Decorate = 71
     MemberDecorate = 72
+    VectorExtractDynamic = 77
+    VectorInsertDynamic = 78
+    VectorShuffle = 79
+    CompositeConstruct = 80
     CompositeExtract = 81
+    CompositeInsert = 82
+    CopyObject = 83
     FConvert = 115
     Bitcast = 124
     FNegate = 127
@@ -64,6 +70,9 @@ class Op(IntEnum):
     FMod = 141
     VectorTimesScalar = 142
     Dot = 148
+    Any = 154
+    All = 155
+    Select = 169
     INotEqual = 171
     ControlBarrier = 224
     Phi = 245

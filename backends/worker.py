@@ -45,7 +45,7 @@ def _serve(connection: Connection) -> None:
 
 
 def _leave_with(parent: int, scratch: str) -> None:
-    # The kernel's parent-death signal would not do: it comes when the starting thread ends, and cleans nothing.
+    # Linux's parent-death signal would come when the starting thread ends, and would clean nothing up.
     while os.getppid() == parent:
         time.sleep(0.2)
     _leave(scratch)

@@ -9,8 +9,8 @@ from ..nvvm.arguments import flatten
 from ..runtime import Call, Refused
 from ..spirv import ExecutionMode, Instruction, Op, StorageClass
 
-_MOST_JOINED = 128
-_MOST_COOPERATIVE = 8
+_MOST_JOINED = 256
+_MOST_COOPERATIVE = 24
 _CAPABILITIES = [Instruction(Op.Capability, (number,)) for number in (11, 39)]  # Int64, Int8
 _LOCAL_ALIGNMENT = 128  # that of the widest vector
 
@@ -73,7 +73,7 @@ def groups(library: Library, members: list[Member]) -> Iterator[list[Member]]:
         alone = sizes - {member.launch[1]} or any(
             library.variables[variable] == StorageClass.Workgroup for variable in kernel.variables
         )
-        key = (_shared_modes(kernel), member.launch if kernel.cooperative else None)
+        key = (_shared_modes(kernel), kernel.cooperative)
         alike.setdefault(number if alone else key, []).append(member)
     for group in alike.values():
         most = _MOST_COOPERATIVE if group[0].kernel.cooperative else _MOST_JOINED
@@ -101,7 +101,10 @@ def join(library: Library, group: list[Member]) -> tuple[Extract, list[tuple[Tri
     byte = module.type(Op.TypeInt, 8, 0)
     pointers = [module.type(Op.TypePointer, storage, byte) for storage in _STORAGE.values()]
     arena, local, selector = module.begin_entry(*pointers, module.type(Op.TypeInt, 32, 0))
-    launches = list(dict.fromkeys(member.launch for member in group))
+    # PoCL copies all code that follows a barrier in a branch, so nothing may follow a kernel with barriers.
+    cases: dict[object, list[Member]] = {}
+    for number, member in enumerate(group):
+        cases.setdefault(number if member.kernel.cooperative else member.launch, []).append(member)
 
     def point(base: int, base_type: int, offset: int, type: int) -> int:
         pointer = module.compute(Op.PtrAccessChain, base_type, base, module.integer(offset, 64))
@@ -127,13 +130,8 @@ def join(library: Library, group: list[Member]) -> tuple[Extract, list[tuple[Tri
                     yield point(local, pointers[1], local_used, type)
                     local_used += _aligned(value)
 
-    for case in module.switch(selector, len(launches)) if len(launches) > 1 else [0]:
-        for member in group:
-            if member.launch == launches[case]:
-                module.call(member.kernel, list(values(member)))
-                if member.kernel.cooperative:  # the next kernel uses the same local memory
-                    module.emit(
-                        Op.ControlBarrier, module.integer(2), module.integer(2), module.integer(0x110)
-                    )
+    for members in module.switch(selector, list(cases.values())):
+        for member in members:
+            module.call(member.kernel, list(values(member)))
     module.end_entry()
-    return module, launches
+    return module, [members[0].launch for members in cases.values()]

@@ -13,7 +13,7 @@ import pyopencl as cl
 
 from ..joining import Extract, Library, open_library
 from ..model import Array, Binary, CannotTest, Target, Triple
-from ..runtime import Call, Fault, Refused
+from ..runtime import Call, Fault, Refused, extents
 from .dispatcher import Member, bind, groups, join, local_bytes, size_of
 
 # PoCL before version 4, as Debian 12 has it, takes only the LLVM 15 bitcode that this makes of SPIR-V.
@@ -94,7 +94,7 @@ class OpenCLRuntime:
             buffer = cl.Buffer(self._context, flags, hostbuf=arena)
             for group in groups(library, members):
                 if len(group) == 1:
-                    self._run_alone(library, group[0], buffer, arena)
+                    self._run_alone(library, group[0], buffer, arena, extents(calls, arena))
                 else:
                     self._run_joined(library, group, buffer)
             cl.enqueue_copy(self._queue, arena, buffer)
@@ -103,9 +103,11 @@ class OpenCLRuntime:
         except cl.Error as error:
             raise Fault(str(error)) from error
 
-    def _run_alone(self, library: Library, member: Member, buffer: cl.Buffer, arena: Array) -> None:
+    def _run_alone(
+        self, library: Library, member: Member, buffer: cl.Buffer, arena: Array, sizes: dict[int, int]
+    ) -> None:
         starts = sorted({value for kind, value, _ in member.arguments if kind == "pointer"})
-        regions = {start: buffer.get_sub_region(start, 1) for start in starts}
+        regions = {start: buffer.get_sub_region(start, sizes[start]) for start in starts}
         values: list[Any] = []
         for kind, value, type in member.arguments:
             match kind:

@@ -1,6 +1,7 @@
 """What a Vulkan device can do, and how to open it with all of that switched on."""
 
 import functools
+import itertools
 from typing import Any
 
 from ..model import CannotTest, MatrixShape, Target
@@ -33,8 +34,8 @@ _FEATURES = {
     "shaderBufferFloat32AtomicAdd": "AtomicFloat32AddEXT SPV_EXT_shader_atomic_float_add",
     "shaderBufferFloat64AtomicAdd": "AtomicFloat64AddEXT SPV_EXT_shader_atomic_float_add",
     "shaderBufferFloat32AtomicMinMax": "AtomicFloat32MinMaxEXT SPV_EXT_shader_atomic_float_min_max",
-    "shaderIntegerDotProduct": "DotProduct DotProductInputAll DotProductInput4x8Bit DotProductInput4x8BitPacked "
-    "SPV_KHR_integer_dot_product",
+    "shaderIntegerDotProduct": "DotProduct DotProductInputAll DotProductInput4x8Bit "
+    "DotProductInput4x8BitPacked SPV_KHR_integer_dot_product",
     "vulkanMemoryModel": "VulkanMemoryModel SPV_KHR_vulkan_memory_model",
     "vulkanMemoryModelDeviceScope": "VulkanMemoryModelDeviceScope",
     "cooperativeMatrix": "CooperativeMatrixKHR SPV_KHR_cooperative_matrix",
@@ -89,7 +90,7 @@ def _version(handle: Any) -> tuple[int, int]:
 
 
 def _chain(structures: list[Any]) -> Any:
-    for structure, following in zip(structures, structures[1:]):
+    for structure, following in itertools.pairwise(structures):
         structure.pNext = vk.ffi.addressof(following)
     return vk.ffi.addressof(structures[0])
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..joining import open_library
 from ..model import Array, Binary, CannotTest
-from ..runtime import Call, Fault, Refused
+from ..runtime import Call, Fault, Refused, extents
 from .adapter import adapters
 from .api import vk
 from .shader import Shader, shaders
@@ -37,27 +37,25 @@ class VulkanRuntime:
         compiled = shaders(open_library(binary.code), calls, self._adapter.limits, self._adapter.preserved)
         if arena.size > self._mapped.size:
             self._reserve(arena.size)
-        # A binding reaches to the next argument, so that a store past its end lands in the guard zone.
-        starts = sorted(start for call in calls for start in call.starts)
-        ends = dict(zip(starts, [*starts[1:], arena.size]))
+        sizes = extents(calls, arena)
         whole = [vk.VkBufferCopy(size=arena.size)]
         self._mapped[: arena.size] = arena
         try:
             for shader in compiled:  # one at a time, so that the driver holds one compilation at most
                 with ExitStack() as objects:
-                    self._dispatch(shader, ends, objects, whole)
+                    self._dispatch(shader, sizes, objects, whole)
         except vk.VkErrorDeviceLost as error:
             raise Fault("Vulkan lost the device.") from error
         arena[:] = self._mapped[: arena.size]
 
-    def _dispatch(self, shader: Shader, ends: dict[int, int], objects: ExitStack, whole: list[Any]) -> None:
+    def _dispatch(self, shader: Shader, sizes: dict[int, int], objects: ExitStack, whole: list[Any]) -> None:
         commands, compute = self._commands, vk.VK_SHADER_STAGE_COMPUTE_BIT
         bindings = [(n, vk.VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, 1, compute) for n in range(len(shader.starts))]
         set_layout = self._create(objects, "DescriptorSetLayout", pBindings=bindings)
         push = vk.VkPushConstantRange(stageFlags=compute, size=4)
         layout = self._create(objects, "PipelineLayout", pSetLayouts=[set_layout], pPushConstantRanges=[push])
         pipeline = self._compile(shader, layout, objects)
-        descriptors = self._descriptors(shader, ends, set_layout, objects)
+        descriptors = self._descriptors(shader, sizes, set_layout, objects)
 
         vk.vkResetCommandPool(self._device, self._pool, 0)
         vk.vkBeginCommandBuffer(commands, vk.VkCommandBufferBeginInfo())
@@ -110,9 +108,9 @@ class VulkanRuntime:
         objects.callback(vk.vkDestroyPipeline, self._device, pipeline, None)
         return pipeline
 
-    def _descriptors(self, shader: Shader, ends: dict[int, int], set_layout: Any, objects: ExitStack) -> Any:
+    def _descriptors(self, shader: Shader, sizes: dict[int, int], set_layout: Any, objects: ExitStack) -> Any:
         kind = vk.VK_DESCRIPTOR_TYPE_STORAGE_BUFFER
-        ranges = [(self._storage, start, ends[start] - start) for start in shader.starts]
+        ranges = [(self._storage, start, sizes[start]) for start in shader.starts]
         if any(size > self._adapter.largest_binding for _, _, size in ranges):
             raise Refused("an argument is larger than the device's storage buffers")
         pool = self._create(objects, "DescriptorPool", maxSets=1, pPoolSizes=[(kind, len(ranges) or 1)])

@@ -11,7 +11,7 @@ from ..runtime import Call, Refused
 from ..spirv import Decoration, ExecutionMode, Instruction, Op, StorageClass, encode_string
 
 # A driver's compile time grows faster than its input, so past this many a second shader is cheaper.
-_MOST_JOINED = 48
+_MOST_JOINED = 32
 
 # Arithmetic, conversions, comparisons and GLSL.std.450: all that a driver might merge with a neighbour.
 _FLOAT_OPS = {Op.ExtInst, *range(109, 113), Op.FConvert, 127, 129, 131, 133, 136, 140, 141, 142, 148}
@@ -147,9 +147,9 @@ def _forbid_rewrites(module: Extract, preserved: list[int]) -> None:
 
 def _join(module: Extract, group: list[Member], grids: list[Triple]) -> None:
     module.begin_entry()
-    for case in module.switch(_push_constant(module), len(grids)) if len(grids) > 1 else [0]:
+    for grid in module.switch(_push_constant(module), grids):
         for member in group:
-            if member.grid == grids[case]:
+            if member.grid == grid:
                 module.call(member.kernel)
                 if member.kernel.cooperative:  # a GPU need not reconverge by itself for the next kernel
                     scope = module.integer(_WORKGROUP_SCOPE)
