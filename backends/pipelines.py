@@ -46,7 +46,7 @@ _PROBE = Program(
 
 def variants(toolchain: Toolchain, path: str) -> dict[str, str | None]:
     """For each of the path's variants, None if the toolchain has it, and otherwise why not."""
-    key = repr((CACHE_FORMAT, toolchain.fingerprint, LOWERINGS[path].variants))
+    key = repr((CACHE_FORMAT, toolchain.fingerprint, LOWERINGS[path].variants, _plain_target(path)))
     file = cache_dir() / "variants" / f"{hashlib.sha256(key.encode()).hexdigest()[:16]}.json"
     with contextlib.suppress(OSError, ValueError):
         return json.loads(file.read_text())
