@@ -60,7 +60,7 @@ def constant(node: Node) -> tuple[int, ...]:
 
 def _lane(type_: Type, text: str) -> int:
     if text in ("true", "false"):
-        return int(text == "true")
+        return -1 if text == "true" else 0
     if not type_.is_float or text.startswith("0x"):
         return int(text, 0)
     dtype = dtype_of(type_.element)

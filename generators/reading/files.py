@@ -167,4 +167,4 @@ def _target_env(innermost_first: list[Node]) -> str | None:
 def _array(type_: Type, lanes: tuple[int, ...]) -> Array:
     dtype = dtype_of(type_.element)
     flat = np.array(lanes, f"u{dtype.itemsize}" if type_.is_float else dtype).view(dtype)
-    return np.resize(flat, type_.shape)
+    return np.resize(flat & 1 if type_.element == "i1" else flat, type_.shape)

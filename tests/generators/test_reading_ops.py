@@ -42,6 +42,7 @@ KNOWN = {
     "arith.constant dense<[0xFC00, 0x7E01, 1.0]> : vector<3xf16>": {"value": (0xFC00, 0x7E01, 0x3C00)},
     "arith.constant dense<255> : vector<4xi8>": {"value": (-1,)},
     f"arith.constant dense<{list(range(128))}> : vector<128xi16>": {"value": tuple(range(128))},
+    "arith.constant dense<[true, false]> : vector<2xi1>": {"value": (-1, 0)},
     "arith.constant 7 : i3": {"value": (-1,)},
     "index.constant -9223372036854775808": {"value": (-(2**63),)},
     "arith.addi %i, %i overflow<nuw, nsw> : i32": {"flags": ("nsw", "nuw")},
