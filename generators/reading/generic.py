@@ -1,16 +1,18 @@
 """MLIR's generic form, parsed by xdsl with no dialect loaded.
 
-Attribute values stay the text that MLIR printed. So they print back unchanged on any release, and
+Attribute values and types stay the text that MLIR printed. So they print back unchanged on any release, and
 floats keep their bits, which xdsl's own attributes do not for NaN and infinity.
 """
 
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cache
 
 from xdsl import ir as xir
 from xdsl.context import Context
 from xdsl.dialects import builtin
+from xdsl.irdl import irdl_attr_definition
 from xdsl.parser import Parser
 from xdsl.utils.exceptions import ParseError
 
@@ -30,6 +32,7 @@ DYNAMIC = -(2**63)
 
 _DELIMITER = re.compile(rf"{STRING}|->|>=|<=|[][(){{}}<>,]")
 _SYMBOL = re.compile(rf"{STRING}|@({STRING}|[\w$.-]+)")
+_TYPE_NAME = re.compile(r"!?[\w.$]+")
 _MATRIX = re.compile(r'!gpu\.mma_matrix<(\d+)x(\d+)x(\w+), "(\w+)">')
 
 
@@ -119,6 +122,12 @@ def parse(text: str, source: Source) -> Node:
         ) from error
 
 
+@irdl_attr_definition
+class _TypeText(xir.ParametrizedAttribute, xir.TypeAttribute):
+    name = "gpudiff.type"
+    text: builtin.StringAttr
+
+
 class _Parser(Parser):
     def __init__(self, text: str, source: Source) -> None:
         super().__init__(Context(allow_unregistered=True), text)
@@ -126,7 +135,6 @@ class _Parser(Parser):
         self.source = source
         self.spans: dict[xir.Operation, tuple[int, int]] = {}
         self.values: dict[xir.SSAValue, Value] = {}
-        self.types: dict[xir.Attribute, AnyType] = {}
 
     def parse_operation(self) -> xir.Operation:
         start = self.pos
@@ -143,6 +151,23 @@ class _Parser(Parser):
         key = self._consume_token().text
         valued = self.parse_optional_punctuation("=")
         return key, builtin.StringAttr(self.skip_value(self.pos) if valued else "")
+
+    def parse_optional_type(self) -> xir.TypeAttribute:
+        start = self.pos
+        if name := _TYPE_NAME.match(self.text, start):
+            end = name.end()
+            if self.text[end] == "<":
+                while self.text[end] != ">":
+                    end = value_end(self.text, end + 1)
+                end += 1
+            self._resume_from(end)
+        else:
+            self.parse_function_type()
+        return _TypeText(builtin.StringAttr(self.text[start : self.pos].rstrip()))
+
+    def parse_attribute(self) -> xir.Attribute:
+        """xdsl asks for one only where a block argument's type stands."""
+        return self.parse_type()
 
     def parse_optional_location(self) -> builtin.LocationAttr | None:
         if not self.text.startswith("loc(", self.pos):
@@ -175,25 +200,28 @@ class _Parser(Parser):
         return Body([self.value(arg) for arg in block.args], [self.node(op) for op in block.ops])
 
     def value(self, value: xir.SSAValue) -> Value:
+        assert isinstance(value.type, _TypeText)
         if value not in self.values:
-            if value.type not in self.types:
-                self.types[value.type] = _type(value.type)
-            self.values[value] = Value(self.types[value.type])
+            self.values[value] = Value(_type(value.type.text.data))
         return self.values[value]
 
 
-def _type(type_: xir.Attribute) -> AnyType:
-    text = str(type_)
+@cache
+def _type(text: str) -> AnyType:
     if text in WIDTHS:
         return Type(text)
     if (matrix := _MATRIX.fullmatch(text)) and matrix[3] in WIDTHS:
         return Matrix(int(matrix[1]), int(matrix[2]), matrix[3], matrix[4])
+    try:
+        type_ = Parser(Context(allow_unregistered=True), text).parse_type()
+    except (ParseError, NotImplementedError):  # xdsl lacks some of MLIR's types and affine maps
+        return Opaque(text)
     if isinstance(type_, builtin.VectorType):
         element = str(type_.element_type)
         if element in WIDTHS and type_.get_shape() and not type_.get_num_scalable_dims():
             return Type(element, type_.get_shape())
     if isinstance(type_, builtin.MemRefType):
-        element, layout = _type(type_.element_type), type_.layout
+        element, layout = _type(str(type_.element_type)), type_.layout
         shape = tuple(None if size < 0 else size for size in type_.get_shape())
         unplaced = isinstance(type_.memory_space, builtin.NoneAttr)
         space = "" if unplaced else str(type_.memory_space).removesuffix(" : i64")

@@ -88,6 +88,8 @@ UNKNOWN = [
     "vector.extract %m[1] : vector<2xf32> from vector<2x2xf32>",
     "memref.alloca(%n) : memref<?xf32>",
     "memref.alloca() : memref<4xf32, affine_map<(i) -> (i * 2)>>",
+    "memref.alloca()[%n] : memref<4xf32, affine_map<(i)[stride] -> (i * stride)>>",
+    "builtin.unrealized_conversion_cast %i : i32 to (memref<?xf32, 1>, !llvm.ptr<3>) -> (i1, f32)",
     atomic("assign"),
     f"{READ} : memref<8x8xf32>, vector<4xf32>",
     f"{READ}, %mask {{in_bounds = [true]}} : memref<8x8xf32>, vector<4xf32>",
