@@ -1,5 +1,7 @@
 """The float ops of the arith and math dialects, and those that take any type."""
 
+import ctypes
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -25,13 +27,25 @@ from .spec import (
 )
 
 
-def special(name: str) -> Callable[[Array], Array]:
-    def function(x: Array) -> Array:
-        import scipy.special  # slow to import, and few kernels need it
+def from_c(function: Callable[..., float]) -> Callable[..., Array]:
+    """A C library function on doubles that numpy lacks, over arrays."""
 
-        return getattr(scipy.special, name)(x.astype(np.float64))
+    def over_arrays(*operands: Array) -> Array:
+        doubles = [operand.astype(np.float64) for operand in operands]
+        return np.frompyfunc(function, len(operands), 1)(*doubles).astype(operands[0].dtype)
 
-    return function
+    return over_arrays
+
+
+FMA = ctypes.CFUNCTYPE(*[ctypes.c_double] * 4)(("fma", ctypes.CDLL(None)))
+
+
+def maximum(a: Array, b: Array) -> Array:
+    return np.where((a > b) | np.isnan(a) | ((a == b) & np.signbit(b)), a, b)
+
+
+def maximum_number(a: Array, b: Array) -> Array:
+    return np.where((a > b) | np.isnan(b), a, b)
 
 
 def unordered(a: Array, b: Array) -> Array:
@@ -85,10 +99,10 @@ FLOAT_OPS = [
     flagged("arith.divf", FLOAT_2, np.divide, inverse="arith.mulf"),
     flagged("arith.remf", FLOAT_2, np.fmod),
     flagged("arith.negf", FLOAT_1, np.negative),
-    flagged("arith.maximumf", FLOAT_2, np.maximum),
-    flagged("arith.minimumf", FLOAT_2, np.minimum),
-    flagged("arith.maxnumf", FLOAT_2, np.fmax),
-    flagged("arith.minnumf", FLOAT_2, np.fmin),
+    flagged("arith.maximumf", FLOAT_2, maximum),
+    flagged("arith.minimumf", FLOAT_2, lambda a, b: -maximum(-a, -b)),
+    flagged("arith.maxnumf", FLOAT_2, maximum_number),
+    flagged("arith.minnumf", FLOAT_2, lambda a, b: -maximum_number(-a, -b)),
     flagged("arith.cmpf", comparison(is_float), PREDICATES),
     flagged("arith.extf", widening(is_float), np.positive),
     flagged("arith.truncf", narrowing(is_float), np.positive),
@@ -130,23 +144,23 @@ FLOAT_OPS = [
     unary("asinh", np.arcsinh, None, "sinh"),
     unary("acosh", np.arccosh, (1.0, 16.0), "cosh"),
     unary("atanh", np.arctanh, UNIT, "tanh"),
-    unary("erf", special("erf"), (-4.0, 4.0)),
-    unary("erfc", special("erfc"), (-4.0, 10.0)),
+    unary("erf", from_c(math.erf), (-4.0, 4.0)),
+    unary("erfc", from_c(math.erfc), (-4.0, 10.0)),
     flagged("math.sincos", uniform(1, is_float, "TT"), lambda x: (np.sin(x), np.cos(x)), domain=ANGLES),
-    flagged("math.isnan", CLASSIFY, np.isnan),
-    flagged("math.isinf", CLASSIFY, np.isinf),
-    flagged("math.isfinite", CLASSIFY, np.isfinite),
-    flagged("math.isnormal", CLASSIFY, lambda x, tiny: np.isfinite(x) & (abs(x) >= tiny)),
+    Elementwise("math.isnan", CLASSIFY, np.isnan),
+    Elementwise("math.isinf", CLASSIFY, np.isinf),
+    Elementwise("math.isfinite", CLASSIFY, np.isfinite),
+    Elementwise("math.isnormal", CLASSIFY, lambda x, tiny: np.isfinite(x) & (abs(x) >= tiny)),
     flagged("math.atan2", FLOAT_2, np.arctan2),
     flagged("math.copysign", FLOAT_2, np.copysign),
-    flagged("math.powf", FLOAT_2, np.power, domain=(0.0, 8.0)),
+    flagged("math.powf", FLOAT_2, np.float_power, domain=(0.0, 8.0)),
     flagged(
         "math.fpowi",
         Form("TU", "T", lambda t, u: is_float(t) and is_sized(u), "{all}{flags} : {t0}, {t1}"),
-        np.power,
+        np.float_power,
         domain=(-4.0, 4.0),
     ),
-    flagged("math.fma", FLOAT_3, lambda a, b, c: a * b + c),
+    flagged("math.fma", FLOAT_3, from_c(FMA)),
     flagged(
         "math.clampf",
         Form("TTT", "T", lambda t, _: is_float(t), "{0} to [{1}, {2}]{flags} : {t0}"),

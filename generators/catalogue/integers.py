@@ -29,7 +29,8 @@ Binary = Callable[[int, Array, Array], Array]
 
 def wrap(width: int, values: Array) -> Array:
     """The low `width` bits, sign-extended to int64."""
-    return (values.astype(np.int64, copy=False) << (64 - width)) >> (64 - width)
+    values = values.astype(np.int64, copy=False)
+    return values if width == 64 else (values << (64 - width)) >> (64 - width)
 
 
 def unsigned(width: int, values: Array) -> Array:
@@ -49,6 +50,8 @@ def ceiling_quotient(a: Array, b: Array) -> Array:
 
 
 def full_product(width: int, a: Array, b: Array) -> tuple[Array, Array]:
+    if width <= 32:
+        return a * b, a * b >> width
     high = (a.astype(object) * b.astype(object) >> width) & (2**64 - 1)
     return a * b, high.astype(np.uint64)
 

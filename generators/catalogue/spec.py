@@ -103,10 +103,10 @@ class Hazard:
 class Elementwise:
     """An op that works lane by lane.
 
-    An op on integers alone means `meaning(width, *operands)`, where `width` is its first operand's. Values are
-    int64, sign-extended from their width, and the caller wraps each result to its own. An op with a float
-    operand or result means `meaning(*operands)`, the exact value before rounding. A comparison's meaning is a
-    table from predicate to function.
+    An op on integers alone means `meaning(width, *operands)`, where `width` is its first operand's. Values
+    are int64, sign-extended from their width, and the caller wraps each result to its own. An op with a float
+    operand or result means `meaning(*operands)`, in the precision of the arrays that it is given. A
+    comparison's meaning is a table from predicate to function.
     """
 
     name: str

@@ -24,7 +24,7 @@ STORES = (
     "gpu.subgroup_mma_store_matrix",
 )  # fmt: skip
 
-# The elementwise op that each combining kind of vector.reduction, gpu.subgroup_reduce and gpu.all_reduce applies.
+# The elementwise op behind each kind of vector.reduction, gpu.subgroup_reduce and gpu.all_reduce.
 INTEGER_KINDS = {"add": "arith.addi", "mul": "arith.muli", "and": "arith.andi", "or": "arith.ori"} | {
     "xor": "arith.xori",
     **{kind: f"arith.{kind}" for kind in ("minsi", "minui", "maxsi", "maxui")},
@@ -80,7 +80,9 @@ SYNTAX = {
     "vector.step": ": {r0}",
     "vector.extract": "{0}[{lane}] : {r0} from {t0}",
     "vector.insert": "{0}, {1}[{lane}] : {t0} into {t1}",
-    "vector.extract_strided_slice": "{0} {{offsets = {offsets}, sizes = {sizes}, strides = [1]}} : {t0} to {r0}",
+    "vector.extract_strided_slice": (
+        "{0} {{offsets = {offsets}, sizes = {sizes}, strides = [1]}} : {t0} to {r0}"
+    ),
     "vector.insert_strided_slice": "{all} {{offsets = {offsets}, strides = [1]}} : {t0} into {t1}",
     "vector.shuffle": "{all} {mask} : {types}",
     "vector.interleave": "{all} : {t0} -> {r0}",

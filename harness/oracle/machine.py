@@ -1,0 +1,115 @@
+"""Runs a kernel for all work-items in step, with a mask for those that control flow has set aside."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from ...generators.ir import Block, Kernel, Op, Value
+from ...generators.types import Array
+from .accuracy import Semantics
+from .errors import Undecidable, UndefinedBehaviour
+from .floats import Arithmetic
+from .launch import launch_of
+from .limits import MAX_WORK, MAX_WORK_ITEMS, OP_OVERHEAD, within_limit
+from .values import Values, per_lane, some
+
+# Takes the machine, the op and its operands. Returns the result, a list of results, or None.
+Handler = Callable[..., Any]
+# Takes the machine, a store to an argument, the stored value, and where it went.
+Tap = Callable[..., None]
+
+
+class Machine:
+    def __init__(
+        self,
+        kernel: Kernel,
+        semantics: Semantics,
+        handlers: dict[str, Handler],
+        tap: Tap | None = None,
+        finds_races: bool = False,
+    ) -> None:
+        within_limit(None, math.prod(kernel.grid + kernel.block), MAX_WORK_ITEMS, "work-items")
+        self.kernel, self.semantics, self.handlers = kernel, semantics, handlers
+        self.tap, self.finds_races = tap, finds_races
+        self.launch = launch_of(kernel.grid, kernel.block, semantics.subgroup_size)
+        self.arithmetic = Arithmetic(semantics)
+        self.producers = kernel.producers()
+        self.environment: dict[Value, Any] = {}
+        self.active: Array | None = None  # None when all work-items are
+        self.doubtful: Array | None = None  # active work-items that may have taken another branch
+        self.barriers = np.zeros(self.launch.groups, np.int64)  # how many each workgroup has passed
+        self.work = 0
+        self.calls: list[Block] = []
+
+    def run(self, block: Block, arguments: Sequence[Any] = ()) -> list[Any]:
+        """Returns the operands of the block's terminator."""
+        if not block.ops:
+            return []
+        self.work += self.cost(block)
+        within_limit(None, self.work, MAX_WORK, "steps")
+        environment = self.environment
+        environment.update(zip(block.args, arguments))
+        for op in block.ops[:-1]:
+            results = self.handlers[op.name](self, op, *[environment[value] for value in op.operands])
+            if isinstance(results, list):
+                environment.update(zip(op.results, results))
+            elif results is not None:
+                environment[op.results[0]] = results
+        return [environment[value] for value in block.ops[-1].operands]
+
+    def cost(self, block: Block) -> int:
+        return len(block.ops) * (self.launch.items + OP_OVERHEAD)
+
+    @contextmanager
+    def only(self, items: Array, doubtful: Array | None = None) -> Iterator[None]:
+        """Runs with some of the active work-items."""
+        before = self.active, self.doubtful
+        self.active = None if some(items) == len(items) else items
+        if doubtful is not None:
+            self.doubtful = doubtful if self.doubtful is None else self.doubtful | doubtful
+        yield
+        self.active, self.doubtful = before
+
+    def among_active(self, lanes: Array) -> Array:
+        return lanes if self.active is None else lanes & per_lane(self.active, lanes)
+
+    def first(self, lanes: Array) -> tuple[int, ...] | None:
+        """The first of some lanes that belongs to an active work-item."""
+        if not some(lanes) or not some(lanes := self.among_active(lanes)):
+            return None
+        return tuple(map(int, np.unravel_index(lanes.argmax(), lanes.shape)))
+
+    def forbid(self, op: Op, lanes: Array, what: str | Callable[[tuple[int, ...]], str]) -> None:
+        """Raises if an active work-item has undefined behaviour in one of the lanes."""
+        if (lane := self.first(lanes)) is None:
+            return
+        message = f"{what if isinstance(what, str) else what(lane)}, in {self.launch.describe(lane[0])}"
+        if self.doubtful is not None and self.doubtful[lane[0]]:
+            raise Undecidable(op, f"{message}, on a branch that rounding may or may not take")
+        raise UndefinedBehaviour(op, message)
+
+    def undecidable(self, op: Op, lanes: Array, what: str) -> None:
+        if (lane := self.first(lanes)) is not None:
+            raise Undecidable(op, f"{what}, in {self.launch.describe(lane[0])}")
+
+    def known(self, op: Op, values: Values, what: str) -> Array:
+        """An integer that decides where or whether something happens, and so must have one value."""
+        if values.poison is not None:
+            self.forbid(op, values.poison, f"{what} is poison or uninitialised")
+        if not values.exact:
+            self.undecidable(op, values.uncertain, f"{what} depends on a result that the target may choose")
+        return values.low
+
+    def together(self, op: Op, team: Array, what: str, required: bool = True) -> None:
+        """Checks that the work-items that share a number in `team` are all active, or none."""
+        if self.doubtful is not None:
+            self.undecidable(op, self.doubtful, "it is on a branch that rounding may or may not take")
+        if self.active is not None:
+            absent = np.bincount(team, ~self.active)[team] > 0
+            (self.forbid if required else self.undecidable)(op, absent, f"only part of the {what} reaches it")
+
+    def uniform(self, number: Any) -> Values:
+        return Values(np.full(self.launch.items, number))
