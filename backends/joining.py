@@ -15,8 +15,6 @@ from .spirv import Instruction, Op
 
 T = TypeVar("T")
 
-ENTRY_POINT = "gpudiff_joined"
-
 # OpSourceContinued to OpLine, OpNoLine and OpModuleProcessed: they may name ids that are cut away.
 _DEBUG = {*range(2, 9), 317, 330}
 _HEADER = {Op.Capability, Op.Extension, Op.ExtInstImport, Op.MemoryModel}
@@ -31,8 +29,9 @@ _POINTER_OPERANDS: dict[int, slice] = {
         (Op.Load, Op.AccessChain, Op.InBoundsAccessChain, Op.PtrAccessChain, Op.Bitcast), slice(2, 3)
     ),
 }
-# Barriers, group and subgroup operations and cooperative matrices: work-items must arrive together.
-_COOPERATIVE = {224, *range(259, 272), *range(333, 367), *range(4457, 4461), *range(5571, 5579)}
+# Group and subgroup operations, and cooperative matrices.
+_SUBGROUP_OPS = {*range(259, 272), *range(333, 367), *range(4457, 4461), *range(5571, 5579)}
+_SUBGROUP_BUILTINS = range(36, 42)
 
 
 @dataclass
@@ -43,7 +42,12 @@ class Kernel:
     modes: tuple[tuple[int, ...], ...]  # each an execution mode and its arguments
     functions: set[int] = field(default_factory=set)
     variables: set[int] = field(default_factory=set)
-    cooperative: bool = False
+    barriers: bool = False
+    subgroups: bool = False
+
+    @property
+    def cooperative(self) -> bool:
+        return self.barriers or self.subgroups
 
     @property
     def function(self) -> int:
@@ -89,7 +93,7 @@ class Library:
             raise Refused("the module has no entry point for the kernel")
         entry = self._entries[name]
         kernel = Kernel(entry, tuple(sorted(self._modes.get(entry.operands[1], ()))))
-        named = set(entry.operands[2 + spirv.decode_string(entry.operands[2:])[1] :])
+        named: set[int] = set()
         pending = [kernel.function]
         while pending:
             function = pending.pop()
@@ -101,9 +105,15 @@ class Library:
                     named.update(operands[_POINTER_OPERANDS[op]])
                     if op == Op.FunctionCall and operands[2] not in kernel.functions:
                         pending.append(operands[2])
-                elif op in _COOPERATIVE:
-                    kernel.cooperative = True
-        kernel.variables = {id for id in named if id in self.variables}
+                elif op in _SUBGROUP_OPS:
+                    kernel.subgroups = True
+                elif op == Op.ControlBarrier:
+                    kernel.barriers = True
+        accessed = named & self.variables.keys()
+        builtins = (self.decoration(variable, spirv.Decoration.BuiltIn) for variable in accessed)
+        kernel.subgroups |= any(builtin in _SUBGROUP_BUILTINS for builtin in builtins)
+        interface = entry.operands[2 + spirv.decode_string(entry.operands[2:])[1] :]
+        kernel.variables = accessed | {id for id in interface if id in self.variables}
         return kernel
 
     def decoration(self, target: int, kind: spirv.Decoration) -> int | None:
@@ -134,7 +144,7 @@ class Extract:
     def __init__(self, library: Library, kernels: Sequence[Kernel], without: Collection[int] = ()) -> None:
         self._version, self._bound = library.version, library.bound
         self.header = list(library.header)
-        self.entry = kernels[0].entry
+        self._model, self._function = kernels[0].entry.operands[:2]
         self.modes = list(kernels[0].modes)
         self.interface = set().union(*(kernel.variables for kernel in kernels))
         self._globals = [one for id, one in library.globals.items() if id not in without]
@@ -146,9 +156,9 @@ class Extract:
         self._types = {(op, operands[1:]): operands[0] for op, operands in self._globals if _is_type(op)}
         self._constants: dict[tuple[int, ...], int] = {}
 
-    @property
-    def name(self) -> str:
-        return spirv.decode_string(self.entry.operands[2:])[0]
+    def require(self, capability: int) -> None:
+        if (Op.Capability, (capability,)) not in self.header:
+            self.header.insert(0, Instruction(Op.Capability, (capability,)))
 
     def new_id(self) -> int:
         self._bound += 1
@@ -190,9 +200,8 @@ class Extract:
     def begin_entry(self, *parameter_types: int) -> list[int]:
         """Starts the function that takes the kernels' place as entry point, and returns its parameters."""
         void = self.type(Op.TypeVoid)
-        function = self.compute(Op.Function, void, 0, self.type(Op.TypeFunction, void, *parameter_types))
-        model = self.entry.operands[0]
-        self.entry = Instruction(Op.EntryPoint, (model, function, *spirv.encode_string(ENTRY_POINT)))
+        signature = self.type(Op.TypeFunction, void, *parameter_types)
+        self._function = self.compute(Op.Function, void, 0, signature)
         parameters = [self.compute(Op.FunctionParameter, type) for type in parameter_types]
         self.emit(Op.Label, self.new_id())
         return parameters
@@ -215,13 +224,13 @@ class Extract:
         self.emit(Op.Return)
         self.emit(Op.FunctionEnd)
 
-    def assemble(self) -> bytes:
-        model, function = self.entry.operands[:2]
+    def assemble(self, entry_point: str) -> bytes:
+        model, function = self._model, self._function
         inputs = {one.operands[1] for one in self._globals if one.op == Op.Variable and one.operands[2] == 1}
         # Before SPIR-V 1.4 an interface lists inputs only.
         interface = self.interface if self._version >= 0x10400 else self.interface & inputs
         entry = Instruction(
-            Op.EntryPoint, (model, function, *spirv.encode_string(self.name), *sorted(interface))
+            Op.EntryPoint, (model, function, *spirv.encode_string(entry_point), *sorted(interface))
         )
         modes = [Instruction(Op.ExecutionMode, (function, *mode)) for mode in self.modes]
         instructions = [*self.header, entry, *modes, *self.decorations, *self._globals, *self.code]

@@ -7,11 +7,11 @@ from ..joining import Extract, Kernel, Library
 from ..model import Binary, Triple
 from ..nvvm.arguments import flatten
 from ..runtime import Call, Refused
-from ..spirv import ExecutionMode, Instruction, Op, StorageClass
+from ..spirv import ExecutionMode, Op, StorageClass
 
 _MOST_JOINED = 256
 _MOST_COOPERATIVE = 24
-_CAPABILITIES = [Instruction(Op.Capability, (number,)) for number in (11, 39)]  # Int64, Int8
+_INT64, _INT8 = 11, 39  # capabilities
 _LOCAL_ALIGNMENT = 128  # that of the widest vector
 
 
@@ -73,7 +73,7 @@ def groups(library: Library, members: list[Member]) -> Iterator[list[Member]]:
         alone = sizes - {member.launch[1]} or any(
             library.variables[variable] == StorageClass.Workgroup for variable in kernel.variables
         )
-        key = (_shared_modes(kernel), kernel.cooperative)
+        key = (_shared_modes(kernel), kernel.barriers, kernel.subgroups)
         alike.setdefault(number if alone else key, []).append(member)
     for group in alike.values():
         most = _MOST_COOPERATIVE if group[0].kernel.cooperative else _MOST_JOINED
@@ -97,7 +97,8 @@ def join(library: Library, group: list[Member]) -> tuple[Extract, list[tuple[Tri
     """A kernel of (arena, local memory, case), and the launch that each case is to be run with."""
     module = Extract(library, [member.kernel for member in group])
     module.modes = list(_shared_modes(group[0].kernel))
-    module.header[:0] = [needed for needed in _CAPABILITIES if needed not in module.header]
+    module.require(_INT64)
+    module.require(_INT8)
     byte = module.type(Op.TypeInt, 8, 0)
     pointers = [module.type(Op.TypePointer, storage, byte) for storage in _STORAGE.values()]
     arena, local, selector = module.begin_entry(*pointers, module.type(Op.TypeInt, 32, 0))

@@ -1,5 +1,6 @@
 """Runs SPIR-V on an OpenCL device."""
 
+import itertools
 import math
 import shutil
 import subprocess
@@ -14,10 +15,12 @@ import pyopencl as cl
 from ..joining import Extract, Library, open_library
 from ..model import Array, Binary, CannotTest, Target, Triple
 from ..runtime import Call, Fault, Refused, extents
+from ..spirv import ExecutionMode
 from .dispatcher import Member, bind, groups, join, local_bytes, size_of
 
 # PoCL before version 4, as Debian 12 has it, takes only the LLVM 15 bitcode that this makes of SPIR-V.
 _TRANSLATOR = "llvm-spirv-15"
+_SUBGROUP_DISPATCH = 58  # the capability to ask for a subgroup size
 _SUBGROUP_SIZE = 8  # OpenCL has no fixed size: a kernel asks for one, and a driver that lacks it refuses
 
 
@@ -48,7 +51,7 @@ def _target(device: cl.Device, device_id: str) -> Target:
     def lacking(flag: int) -> frozenset[str]:
         return frozenset(element for element, flags in configurations.items() if not flags & flag)
 
-    versions = device.il_version.replace("SPIR-V_", "").split() if _takes_spirv(device) else ["1.4"]
+    versions = str(device.il_version).replace("SPIR-V_", "").split() if _takes_spirv(device) else ["1.4"]
     return Target(
         "opencl",
         device_id,
@@ -80,6 +83,7 @@ class OpenCLRuntime:
         self.target = _target(self._device, device_id)
         self._context = cl.Context([self._device])
         self._queue = cl.CommandQueue(self._context)
+        self._builds = itertools.count()
         warnings.simplefilter("ignore", cl.CompilerWarning)
 
     def run(self, binary: Binary, calls: list[Call], arena: Array) -> None:
@@ -119,11 +123,12 @@ class OpenCLRuntime:
                     values.append(value.to_bytes(size_of(library, type), "little", signed=True))
                 case "local":
                     values.append(cl.LocalMemory(value))
-        self._launch(self._build(Extract(library, [member.kernel])), values, *member.launch)
+        kernel = self._build(Extract(library, [member.kernel]), member.kernel.subgroups)
+        self._launch(kernel, values, *member.launch)
 
     def _run_joined(self, library: Library, group: list[Member], buffer: cl.Buffer) -> None:
         module, launches = join(library, group)
-        kernel = self._build(module)
+        kernel = self._build(module, group[0].kernel.subgroups)
         local = cl.LocalMemory(max(1, *map(local_bytes, group)))
         for case, launch in enumerate(launches):
             self._launch(kernel, [buffer, local, np.uint32(case)], *launch)
@@ -138,19 +143,25 @@ class OpenCLRuntime:
         if event.command_execution_status != cl.command_execution_status.COMPLETE:
             raise Refused(f"the driver could not run the kernel (status {event.command_execution_status})")
 
-    def _build(self, module: Extract) -> cl.Kernel:
-        code, options = module.assemble(), "-cl-opt-disable"
-        if _takes_spirv(self._device):
-            program = cl._cl._create_program_with_il(self._context, code)
-        else:
-            program = cl._cl._Program(self._context, [self._device], [_to_bitcode(code)])
-            options += " -x spir -spir-std=1.2"
+    def _build(self, module: Extract, subgroups: bool) -> cl.Kernel:
+        # Where PoCL cannot load a kernel, it runs any earlier one of the same name and reports success.
+        name = f"kernel{next(self._builds)}"
+        # Without its optimiser, PoCL leaves the subgroup size an undefined symbol.
+        options = [] if subgroups else ["-cl-opt-disable"]
+        if subgroups and all(mode[0] != ExecutionMode.SubgroupSize for mode in module.modes):
+            module.require(_SUBGROUP_DISPATCH)
+            module.modes.append((ExecutionMode.SubgroupSize, _SUBGROUP_SIZE))
+        code = module.assemble(name)
         try:
-            program._build(options.encode())
+            if _takes_spirv(self._device):
+                program = cl.Program(self._context, code)
+            else:
+                program = cl.Program(self._context, [self._device], [_to_bitcode(code)])
+                options += ["-x", "spir", "-spir-std=1.2"]
+            program.build(options)
         except cl.Error as error:
-            log = program.get_build_info(self._device, cl.program_build_info.LOG)
-            raise Refused(f"{error}\n{log}".strip()) from error
-        return cl.Kernel(program, module.name)
+            raise Refused(str(error)[:1000]) from error
+        return cl.Kernel(program, name)
 
 
 def _to_bitcode(code: bytes) -> bytes:

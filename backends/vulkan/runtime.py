@@ -10,7 +10,7 @@ from ..model import Array, Binary, CannotTest
 from ..runtime import Call, Fault, Refused, extents
 from .adapter import adapters
 from .api import vk
-from .shader import Shader, shaders
+from .shader import ENTRY_POINT, Shader, shaders
 
 _REQUIRE_FULL_SUBGROUPS = 2  # a VkPipelineShaderStageCreateFlagBits that the vulkan package leaves undefined
 
@@ -96,7 +96,7 @@ class VulkanRuntime:
             stage = vk.VkPipelineShaderStageCreateInfo(
                 stage=vk.VK_SHADER_STAGE_COMPUTE_BIT,
                 module=module,
-                pName=shader.entry_point.encode(),
+                pName=ENTRY_POINT.encode(),
                 **pinned,
             )
             request = vk.VkComputePipelineCreateInfo(stage=stage, layout=layout)

@@ -10,6 +10,8 @@ from ..model import Triple
 from ..runtime import Call, Refused
 from ..spirv import Decoration, ExecutionMode, Instruction, Op, StorageClass, encode_string
 
+ENTRY_POINT = "main"
+
 # A driver's compile time grows faster than its input, so past this many a second shader is cheaper.
 _MOST_JOINED = 32
 
@@ -32,7 +34,6 @@ class Limits(NamedTuple):
 @dataclass(frozen=True)
 class Shader:
     code: bytes
-    entry_point: str
     block: tuple[int, ...]
     grids: list[Triple]  # dispatch each, with its position in this list as the push constant
     starts: list[int]  # where in the arena each binding starts
@@ -56,11 +57,8 @@ def bind(library: Library, call: Call) -> Member:
         elif storage not in (StorageClass.Input, StorageClass.Private):
             binding = library.decoration(variable, Decoration.Binding)
             in_set_0 = library.decoration(variable, Decoration.DescriptorSet) == 0
-            if (
-                storage != StorageClass.StorageBuffer
-                or not in_set_0
-                or binding not in range(len(call.starts))
-            ):
+            bound = in_set_0 and storage == StorageClass.StorageBuffer
+            if not bound or binding is None or binding >= len(call.starts):
                 raise Refused("argument i must be the storage buffer at set 0, binding i")
             buffers[variable] = call.starts[binding]
     # The module's own size counts, so that a lowering that gets it wrong shows.
@@ -127,7 +125,7 @@ def _shader(library: Library, group: list[Member], preserved: list[int]) -> Shad
     grids = list(dict.fromkeys(member.grid for member in group))
     if len(group) > 1:
         _join(module, group, grids)
-    return Shader(module.assemble(), module.name, group[0].block, grids, list(starts.values()))
+    return Shader(module.assemble(ENTRY_POINT), group[0].block, grids, list(starts.values()))
 
 
 def _forbid_rewrites(module: Extract, preserved: list[int]) -> None:
@@ -136,11 +134,9 @@ def _forbid_rewrites(module: Extract, preserved: list[int]) -> None:
         if op in _FLOAT_OPS:
             module.decorate(operands[1], Decoration.NoContraction)
     if preserved:
+        module.require(_SIGNED_ZERO_INF_NAN_PRESERVE)
         capabilities = sum(one.op == Op.Capability for one in module.header)
-        module.header[capabilities:capabilities] = [
-            Instruction(Op.Capability, (_SIGNED_ZERO_INF_NAN_PRESERVE,)),
-            Instruction(Op.Extension, encode_string("SPV_KHR_float_controls")),
-        ]
+        module.header.insert(capabilities, Instruction(Op.Extension, encode_string("SPV_KHR_float_controls")))
         modes = [(ExecutionMode.SignedZeroInfNanPreserve, width) for width in preserved]
         module.modes += [mode for mode in modes if mode not in module.modes]
 
