@@ -2,7 +2,6 @@
 
 import ctypes
 import importlib
-import os
 from contextlib import ExitStack
 from functools import cache
 from typing import Any
@@ -72,9 +71,6 @@ class CudaRuntime:
 
 @cache
 def _driver() -> Any:
-    os.environ["CUDA_CACHE_DISABLE"] = (
-        "1"  # no kernel comes twice, so the JIT's cache would only fill the disk
-    )
     try:
         driver = importlib.import_module("cuda.bindings.driver")
     except ImportError as error:
@@ -136,7 +132,7 @@ def _load(ptx: bytes) -> Any:
 
 
 def _launch(module: Any, binary: Binary, call: Call, arena: Array, memory: int) -> None:
-    """The driver reads each argument through a pointer, taking as many of its low bytes as the kernel wants."""
+    """The driver reads each argument through a pointer, taking as many low bytes as the kernel wants."""
     driver = _driver()
     arguments = list(flatten(binary, call))
     numbers = [ctypes.c_int64(memory + number if kind == "pointer" else number) for kind, number in arguments]

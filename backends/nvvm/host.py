@@ -14,7 +14,6 @@ from .workitems import WARP_SIZE
 
 MAX_FIBERS = 1024  # CUDA's largest block, and the length of the tables in scheduler.ll
 STACK_BYTES = 2**18 + 2**8  # not a power of two, or all the stacks would compete for the same cache sets
-SUPPLIED = ("__nv_", "host.")  # the support library's symbols; a kernel may call no others of this process
 
 Launcher = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)
 
@@ -41,7 +40,7 @@ class HostRuntime:
         reaches = [module.reach([call.program.name]) for call in calls]
         reached = set[str]().union(*reaches)
         text, imports = module.extract(reached)
-        if missing := sorted(name for name in imports if not name.startswith(SUPPLIED)):
+        if missing := sorted(imports - self._jit.symbols):
             raise Refused(f"the host has no definition of {', '.join(missing)}")
 
         entries = [f"entry.{number}" for number in range(len(calls))]

@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import re
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path
@@ -16,7 +17,7 @@ from .retarget import HostModule
 
 SOURCES = Path(__file__).parent
 HANDWRITTEN = ("scheduler.ll", "numerics.ll")
-GENERATORS = ("arithmetic.py", "jit.py", "retarget.py", "snippets.py", "workitems.py")
+GENERATORS = ("exact.py", "jit.py", "ptx.py", "retarget.py", "snippets.py", "workitems.py")
 
 
 class Jit:
@@ -35,7 +36,10 @@ class Jit:
         )
         self._engine = llvm.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
         self._serial = itertools.count()
-        builder = llvm.JITLibraryBuilder().add_object_img(self._support_object()).add_current_process()
+        support = self._support_object()
+        # What a kernel may call. The rest of this process, such as libm, is for the code generator alone.
+        self.symbols = frozenset(name.decode() for name in re.findall(rb"(?:__nv_|host\.)[\w.]+", support))
+        builder = llvm.JITLibraryBuilder().add_object_img(support).add_current_process()
         self._support = builder.export_symbol("host.launch").link(self._engine, "support")
         self.launcher: int = self._support["host.launch"]
 

@@ -38,28 +38,15 @@ define bfloat @__truncdfbf2(double %x) {
 }
 
 define half @__truncsfhf2(float %x) {
-  %wide = call double @widen(float %x)
+  %wide = fpext float %x to double
   %result = call half @__truncdfhf2(double %wide)
   ret half %result
 }
 
 define bfloat @__truncsfbf2(float %x) {
-  %wide = call double @widen(float %x)
+  %wide = fpext float %x to double
   %result = call bfloat @__truncdfbf2(double %wide)
   ret bfloat %result
-}
-
-; fpext, but a signalling NaN stays one: the code generator takes 16-bit floats through f32 merely to move them.
-define internal double @widen(float %x) {
-  %number = fpext float %x to double
-  %bits = bitcast float %x to i32
-  %extended = sext i32 %bits to i64
-  %aligned = shl i64 %extended, 29
-  %nan.bits = or i64 %aligned, u0x7FF0000000000000
-  %nan = bitcast i64 %nan.bits to double
-  %is.nan = fcmp uno float %x, %x
-  %result = select i1 %is.nan, double %nan, double %number
-  ret double %result
 }
 
 ; The bits of the nearest 16-bit float with %fraction fraction bits and this %bias, ties to even.
@@ -88,13 +75,8 @@ define internal i16 @narrow(double %x, i64 %fraction, i64 %bias) {
   %unbounded = add i64 %base, %significand
   %number = call i64 @llvm.umin.i64(i64 %unbounded, i64 %infinity)
 
-  %top = lshr i64 %magnitude, %dropped
-  %truncated = and i64 %top, u0x7FFF
-  %no.payload = icmp eq i64 %truncated, %infinity
-  %nan = select i1 %no.payload, i64 u0x7FFF, i64 %truncated
-
   %is.nan = fcmp uno double %x, %x
-  %unsigned = select i1 %is.nan, i64 %nan, i64 %number
+  %unsigned = select i1 %is.nan, i64 u0x7FFF, i64 %number
   %sign.high = xor i64 %bits, %magnitude
   %sign = lshr i64 %sign.high, 48
   %signed = or i64 %unsigned, %sign

@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from .arithmetic import EXACT_INTRINSICS, exact_operation, ptx_instruction
+from .exact import outline_floats
+from .ptx import ptx_instruction
 from .workitems import BUILTINS
 
 NAME = r'[-\w.$]+|"[^"]*"'
@@ -23,10 +24,6 @@ GPU_ONLY = re.compile(
     r"|(?:ptx_kernel|ptx_device|spir_kernel|spir_func|fast|nnan|ninf|nsz|arcp|contract|afn|reassoc)(?= ))"
 )
 ATTACHMENT = re.compile(r", ![\w.]+ !\d+")
-REPLACED = re.compile(rf"@llvm\.(?=(?:{'|'.join(map(re.escape, EXACT_INTRINSICS))})\.)")
-TO_BFLOAT = re.compile(
-    r"= ([su]itofp) (?:nneg )?((?:<(\d+) x )?(i\d+)>? .*) to (bfloat|<\d+ x bfloat>)$", re.M
-)
 INLINE_PTX = re.compile(r' asm (?:sideeffect )?"([^"]*)", "[^"]*"')
 
 
@@ -71,10 +68,9 @@ class HostModule:
 
 
 def _builtin(name: str) -> str | None:
-    family, _, rest = name.partition(".")
     snippet = BUILTINS.get(name)
-    if snippet is None and family in ("nvvm", "exact"):
-        snippet = ptx_instruction(rest) if family == "nvvm" else exact_operation(rest)
+    if snippet is None and name.startswith("nvvm."):
+        snippet = ptx_instruction(name.removeprefix("nvvm."))
     return snippet and snippet.define(name)
 
 
@@ -86,14 +82,8 @@ def _rewrite(text: str) -> str:
         text,
     )
     text = GPU_ONLY.sub("", ATTACHMENT.sub("", text)).replace(" addrspacecast ", " bitcast ")
-    text = REPLACED.sub("@exact.", text).replace("@llvm.nvvm.", "@nvvm.")
-    text = TO_BFLOAT.sub(_call_conversion, text)
+    text = outline_floats(text).replace("@llvm.nvvm.", "@nvvm.")
     return INLINE_PTX.sub(_name_inline_ptx, text)
-
-
-def _call_conversion(match: re.Match[str]) -> str:
-    operation, operand, lanes, integer, result = match.groups()
-    return f"= call {result} @exact.{operation}.{f'v{lanes}' if lanes else ''}{integer}({operand})"
 
 
 def _name_inline_ptx(match: re.Match[str]) -> str:

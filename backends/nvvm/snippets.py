@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+BITS = {"half": "i16", "bfloat": "i16", "float": "i32", "double": "i64"}
+
 
 class Snippet(NamedTuple):
     """The operands are %a, %b, %c and so on; `; ` separates instructions, and %r is returned."""
@@ -23,8 +25,8 @@ def pair(first: tuple[str, str], second: tuple[str, str]) -> str:
     """Instructions that put two (type, value) in the struct %r."""
     struct = f"{{ {first[0]}, {second[0]} }}"
     return (
-        f"%half = insertvalue {struct} poison, {' '.join(first)}, 0; "
-        f"%r = insertvalue {struct} %half, {' '.join(second)}, 1"
+        f"%part = insertvalue {struct} poison, {' '.join(first)}, 0; "
+        f"%r = insertvalue {struct} %part, {' '.join(second)}, 1"
     )
 
 

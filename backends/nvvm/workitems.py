@@ -19,8 +19,7 @@ PER_WARP = [
     ("warp_count", None, "get_num_sub_groups"),
 ]
 
-# The lane that shfl.sync reads, and how it must compare with the clamp. %c is the offset, and %segment the
-# mask of the lane bits that stay.
+# The lane that shfl.sync reads, and how it must compare with the limit to be valid.
 SHUFFLE_MODES = {
     "up": ("%source = sub i32 %lane, %offset", "sge"),
     "down": ("%source = add i32 %lane, %offset", "sle"),
@@ -52,7 +51,7 @@ OPENCL_TYPES = {
     "s": ("i16", "i16"),
     "i": ("i32", "i32"),
     "l": ("i64", "i64"),
-    "Dh": ("half", "i16"),
+    "Dh": ("i16", "i16"),  # a kernel carries a half as its bits
     "f": ("float", "i32"),
     "d": ("double", "i64"),
 }
@@ -86,8 +85,10 @@ def _vote(result: str, neutral: int, conclusion: str) -> Snippet:
     return Snippet(
         result,
         ("i32", "i1"),
-        f"%own = zext i1 %b to i32; %all = call <32 x i32> @host.wait.gather(i32 %a, i32 %own, i32 {neutral}); "
-        f"%votes = trunc <32 x i32> %all to <32 x i1>; %ballot = bitcast <32 x i1> %votes to i32; {conclusion}",
+        "%own = zext i1 %b to i32; "
+        f"%all = call <32 x i32> @host.wait.gather(i32 %a, i32 %own, i32 {neutral}); "
+        "%votes = trunc <32 x i32> %all to <32 x i1>; "
+        f"%ballot = bitcast <32 x i1> %votes to i32; {conclusion}",
     )
 
 

@@ -1,11 +1,10 @@
-"""Host definitions of PTX's arithmetic, and of the LLVM operations that CPU backends get subtly wrong."""
+"""Host definitions of PTX's arithmetic, as NVVM's intrinsics and libdevice's inline assembly name it."""
 
-import re
+from .exact import extremum
+from .snippets import BITS, Snippet, pair, resize
 
-from .snippets import Snippet, pair, resize
-
-FLOATS = {"f16": "half", "bf16": "bfloat", "f32": "float", "f64": "double", "f": "float", "d": "double"}
-BITS = {"half": "i16", "bfloat": "i16", "float": "i32", "double": "i64"}
+FLOATS = {"f": "float", "f32": "float", "d": "double", "f64": "double"}
+TRANSCENDENTALS = {"ex2": "exp2", "lg2": "log2", "sin": "sin", "cos": "cos", "tanh": "tanh"}
 
 # Arity and body for the float type {t}. An approximate instruction gives the rounded exact result.
 INSTRUCTIONS = {
@@ -15,8 +14,6 @@ INSTRUCTIONS = {
     "div": (2, "%r = fdiv {t} %a, %b"),
     "fma": (3, "%r = call {t} @llvm.fma({t} %a, {t} %b, {t} %c)"),
     "rcp": (1, "%r = fdiv {t} 1.0, %a"),
-    "fmin": (2, "%r = call {t} @exact.minnum.{suffix}({t} %a, {t} %b)"),
-    "fmax": (2, "%r = call {t} @exact.maxnum.{suffix}({t} %a, {t} %b)"),
     "round": (1, "%r = call {t} @llvm.roundeven({t} %a)"),
     "saturate": (
         1,
@@ -45,13 +42,7 @@ INSTRUCTIONS = {
             f"%x = fpext {{t}} %a to double; %y = call double @llvm.{function}(double %x); "
             "%r = fptrunc double %y to {t}",
         )
-        for name, function in {
-            "ex2": "exp2",
-            "lg2": "log2",
-            "sin": "sin",
-            "cos": "cos",
-            "tanh": "tanh",
-        }.items()
+        for name, function in TRANSCENDENTALS.items()
     },
 }
 
@@ -60,7 +51,7 @@ INTEGERS = {"i": ("s", "i32"), "ui": ("u", "i32"), "ll": ("s", "i64"), "ull": ("
 
 
 def _double_word(word: str, operands: int, body: str) -> Snippet:
-    """Returns the low and high words of %w, which `body` computes from operands widened to %wa, %wb and on."""
+    """Returns the low and high words of %w, which `body` computes from the widened operands %wa, %wb…."""
     bits = int(word[1:])
     wide = f"i{2 * bits}"
     steps = [resize(f"%w{name}", f"%{name}", word, wide) for name in "abcd"[:operands]]
@@ -75,6 +66,7 @@ _JOIN = "%xh = shl i128 %wb, 64; %x = or i128 %xh, %wa; %yh = shl i128 %wd, 64; 
 
 # libdevice's inline PTX of more than one instruction is named by its opcodes, moves aside.
 FIXED = {
+    **{f"f{end}.{x}": extremum(f"{end}num", FLOATS[x]) for end in ("min", "max") for x in "fd"},
     "mad.madc": _double_word("i32", 3, _MULTIPLY_ADD),
     "mad.madc.madc.mad.madc.madc.mad.madc.addc": _double_word("i64", 3, _MULTIPLY_ADD),
     "mul.mul.mad.madc.mad.madc.madc.mad.addc": _double_word("i64", 2, "%w = mul {w} %wa, %wb"),
@@ -113,11 +105,11 @@ def ptx_instruction(name: str) -> Snippet | None:
     operation, _, suffix = name.rpartition(".")
     entry = INSTRUCTIONS.get(operation) or INSTRUCTIONS.get(operation.removesuffix(".approx"))
     type_ = FLOATS.get(suffix)
-    if entry is None or type_ not in ("float", "double"):
+    if entry is None or type_ is None:
         return None
     arity, body = entry
     widen, narrow = ("fpext", "fptrunc") if type_ == "float" else ("bitcast", "bitcast")
-    body = body.format(t=type_, suffix=f"f{BITS[type_][1:]}", widen=widen, narrow=narrow)
+    body = body.format(t=type_, widen=widen, narrow=narrow)
     return Snippet(type_, (type_,) * arity, body)
 
 
@@ -157,81 +149,3 @@ def _conversion(name: str) -> Snippet | None:
         integer, t = INTEGERS[source][1], FLOATS[goal]
         return Snippet(t, (integer,), f"%r = sitofp {integer} %a to {t}")
     return None
-
-
-# CPU backends round a 16-bit fma, and an integer on its way to bf16, twice. Their minimum and maximum differ
-# from each other on zeros and signalling NaNs. fmuladd may be fused or not, and NVPTX fuses it.
-EXTREMA = ("minimum", "maximum", "minnum", "maxnum")
-REDUCTIONS = dict(zip(("fminimum", "fmaximum", "fmin", "fmax"), EXTREMA))
-EXACT_INTRINSICS = ("fma", "fmuladd", *EXTREMA, *(f"vector.reduce.{name}" for name in REDUCTIONS))
-
-
-def exact_operation(name: str) -> Snippet | None:
-    """The definition of `llvm.<name>`, or of a conversion to bf16 such as `sitofp.v4i32`."""
-    match = re.fullmatch(r"(vector\.reduce\.)?(\w+)\.(?:v(\d+))?(b?f16|f32|f64|i\d+)", name)
-    if match is None:
-        return None
-    reduces, operation, lanes, element = match.groups()
-    if reduces:
-        return _reduction(f"{REDUCTIONS[operation]}.{element}", FLOATS[element], int(lanes))
-    if operation in EXTREMA:
-        scalar = _extremum(operation, FLOATS[element])
-    elif element in FLOATS:
-        scalar = _fma(FLOATS[element])
-    else:
-        scalar = _to_bfloat(operation, element)
-    return _lanewise(f"{operation}.{element}", scalar, int(lanes)) if lanes else scalar
-
-
-def _extremum(operation: str, t: str) -> Snippet:
-    """Of two equal values only zeros differ, and then in the sign bit."""
-    order, merge = ("olt", "or") if operation.startswith("min") else ("ogt", "and")
-    decider = "%b" if operation.endswith("num") else "%a"  # whose being NaN makes %a the result
-    i = BITS[t]
-    return Snippet(
-        t,
-        (t, t),
-        f"%x = bitcast {t} %a to {i}; %y = bitcast {t} %b to {i}; %wins = fcmp {order} {t} %a, %b; "
-        f"%nan = fcmp uno {t} {decider}, {decider}; %first = or i1 %wins, %nan; "
-        f"%chosen = select i1 %first, {i} %x, {i} %y; %tie = fcmp oeq {t} %a, %b; %both = {merge} {i} %x, %y; "
-        f"%bits = select i1 %tie, {i} %both, {i} %chosen; %r = bitcast {i} %bits to {t}",
-    )
-
-
-def _fma(t: str) -> Snippet:
-    if BITS[t] != "i16":
-        return Snippet(t, (t,) * 3, INSTRUCTIONS["fma"][1].format(t=t))
-    steps = [f"%w{x} = fpext {t} %{x} to double" for x in "abc"]
-    steps += ["%y = call double @host.fma_to_odd(double %wa, double %wb, double %wc)"]
-    return Snippet(t, (t,) * 3, "; ".join([*steps, f"%r = fptrunc double %y to {t}"]))
-
-
-def _to_bfloat(operation: str, integer: str) -> Snippet:
-    widen = resize("%x", "%a", integer, "i64", "sext" if operation == "sitofp" else "zext")
-    body = f"{widen}; %y = call double @host.{operation}_to_odd(i64 %x); %r = fptrunc double %y to bfloat"
-    return Snippet("bfloat", (integer,), body)
-
-
-def _lanewise(name: str, scalar: Snippet, lanes: int) -> Snippet:
-    result, *operands = (f"<{lanes} x {type_}>" for type_ in (scalar.result, *scalar.operands))
-    steps: list[str] = []
-    vector = "poison"
-    for lane in range(lanes):
-        steps += [
-            f"%l{lane}{x} = extractelement {type_} %{x}, i32 {lane}" for type_, x in zip(operands, "abc")
-        ]
-        steps += [f"%y{lane} = call {scalar.result} @exact.{name}({scalar.arguments(f'l{lane}')})"]
-        steps += [f"%v{lane} = insertelement {result} {vector}, {scalar.result} %y{lane}, i32 {lane}"]
-        vector = f"%v{lane}"
-    return Snippet(
-        result, tuple(operands), "; ".join([*steps, f"%r = bitcast {result} {vector} to {result}"])
-    )
-
-
-def _reduction(name: str, t: str, lanes: int) -> Snippet:
-    vector = f"<{lanes} x {t}>"
-    steps = [f"%y0 = extractelement {vector} %a, i32 0"]
-    for lane in range(1, lanes):
-        steps += [f"%x{lane} = extractelement {vector} %a, i32 {lane}"]
-        steps += [f"%y{lane} = call {t} @exact.{name}({t} %y{lane - 1}, {t} %x{lane})"]
-    return Snippet(t, (vector,), "; ".join([*steps, f"%r = bitcast {t} %y{lanes - 1} to {t}"]))
