@@ -40,10 +40,14 @@ _HARMLESS_RULES = {
 _RULES = {
     r"Expected (int|float(ing)?) scalar or vector type as Result Type: (\w+)": r"Op\3 has the wrong type",
     r"'([\w.]+)' op (operand|result) #\d+ must be": r"\1 has the wrong type",
+    r"atomics require the (\w+) capability": r"an atomic is used without the \1 capability",
+    r"unable to legalize instruction: .*?(G_\w+)": r"cannot legalize \1",
+    r"(\w+) requires one of these capabilities": r"\1 is used without its capability",
     r"Building op `([\w.]+)` but it isn't (known|registered)": "builds an op of a dialect that is not loaded",
 }
 _PARTICULARS = (
     (r"\(in function: .*|, but (got|found|provided).*|[:,] see .*", ""),
+    (r"\d+-bit", "N-bit"),
     (r"\[VUID[^\]]*\]|'\d+\[%[^\]]*\]'|<id>|[%@#][\w.$]+|\S*/\S+/\S+|0x[0-9a-f]+", ""),
     (r"'[^']*[<(][^']*'|!?[\w.]+<.*>|'?\b([su]?i|b?f|s)\d+\b'?|\b\d+\b", ""),
     (r"\s+", " "),
@@ -72,9 +76,10 @@ def failure_of(stage: str, ran: Ran) -> Failure:
         return Failure("hang", stage, message, "does not finish")
     if ran.exceeded == "memory":
         return Failure("crash", stage, message, "uses memory without bound")
-    complaint = _first_complaint(ran.stderr)
-    if _INVALID_IR.search(ran.stderr):
-        return Failure("invalid-output", stage, message, symptom_of(complaint))
+    # LLVM's verifier puts the broken rule first. Under mlir-translate, it says nothing else.
+    unverified = stage == "mlir-translate" and ran.status == 1 and message and "error: " not in message
+    if unverified or _INVALID_IR.search(ran.stderr):
+        return Failure("invalid-output", stage, message, symptom_of(message.partition("\n")[0]))
     if broken := _BROKEN_INVARIANT.search(ran.stderr):
         return Failure("crash", stage, message, symptom_of(broken[0]))
     # LLVM's backends decline an op by a fatal error, which ends in an abort.

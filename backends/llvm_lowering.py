@@ -1,9 +1,11 @@
 """What the two paths through LLVM IR share."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache, cached_property
 
 from .failures import unsupported
+from .llvm_text import LlvmText
 from .mlir_text import Module
 from .model import Binary, Failure
 from .stages import Item, Lowering
@@ -24,6 +26,7 @@ VECTOR_HELPER = {r"vector\.": ("gpu.module(convert-vector-to-llvm)",)}
 class LlvmLowering(Lowering):
     module_op = "gpu.module"
     binary_size = 512
+    search_size = 24
 
     def leftover(self, converted: Module) -> Failure | None:
         if "llvm.func @malloc(" in converted.body:
@@ -34,9 +37,26 @@ class LlvmLowering(Lowering):
 
     def translate(self, items: Sequence[Item]) -> str:
         """The programs as one LLVM module. The declarations that they share are equal to the letter."""
-        members = dict.fromkeys(member for item in items for member in item.converted.members)
-        source = "".join(members).encode()
-        return self.stage("mlir-translate", ["--mlir-to-llvmir"], source, "kernel.ll", items).decode()
+
+        def source() -> str:
+            return "".join(dict.fromkeys(member for item in items for member in item.converted.members))
+
+        return self.ir_stage("mlir-translate", ["--mlir-to-llvmir"], source, "kernel.ll", items)
+
+    def ir_stage(
+        self, tool: str, arguments: list[str], source: Callable[[], str], file: str, items: Sequence[Item]
+    ) -> str:
+        """A stage that treats each function by itself, so that its output serves any part of its batch."""
+        for earlier_file, batch, module in self._earlier_ir:
+            if earlier_file == file and batch.issuperset(items):
+                return module().only(item.program.name for item in items)
+        text = self.stage(tool, arguments, source().encode(), file, items).decode()
+        self._earlier_ir.append((file, frozenset(items), cache(lambda: LlvmText(text))))
+        return text
+
+    @cached_property
+    def _earlier_ir(self) -> list[tuple[str, frozenset[Item], Callable[[], LlvmText]]]:
+        return []
 
     def binary(self, code: bytes, llvm_ir: str) -> Binary:
         return Binary(code, llvm_ir, self.index_width, self.bare_pointers)

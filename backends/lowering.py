@@ -126,7 +126,7 @@ def _build(lowering: Lowering, items: list[Item]) -> None:
     def key(item: Item) -> object:
         if item.result.failures or not item.program.shareable:
             return item
-        return bool(lacking(item)), lowering.binary_key(item)
+        return lacking(item), lowering.binary_key(item)
 
     if lowering.trace and items:
         _record_extraction(lowering, items[0])

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from .model import Conversion
@@ -13,7 +13,7 @@ SPLIT_MARKER = "// -----"
 POSITION = r'(?:within split at <stdin>:(\d+) offset |<stdin>)"?:(\d+):\d+'
 
 _OP = re.compile(r'^ *(?:%[^=\n]*= )?"?([a-z_]\w*\.[\w.]+)', re.MULTILINE)
-_SYMBOL = re.compile(r'@([\w.$-]+|"[^"\n]*")')
+SYMBOL = re.compile(r'@([\w.$-]+|"[^"\n]*")')
 _LOCATION = re.compile(r" loc\((?:[^()\n]++|\((?:[^()\n]++|\([^()\n]*+\))*+\))*+\)")
 _LOCATED_OP = re.compile(
     rf'^ *(?:%[^=\n]*= )?"?([a-z_]\w*\.[\w.]+)(?: \w+)?(?: @([\w.$]+))?.* loc\([^"\n]*"{POSITION}',
@@ -40,22 +40,34 @@ class Module:
 
     def parts(self, names: Iterable[str]) -> dict[str, "Module"]:
         """For each symbol that is there, the members that it needs or that describe it."""
-        about: dict[str, list[int]] = defaultdict(list)
-        mentions = [_SYMBOL.findall(member) for member in self.members]
-        for index, symbols in enumerate(mentions):
-            if symbols:
-                about[symbols[0]].append(index)
+        reach = reachable([SYMBOL.findall(member) for member in self.members])
+        return {
+            name: Module(self.header, tuple(self.members[index] for index in sorted(indices)))
+            for name in names
+            if (indices := reach([name]))
+        }
 
-        def part(name: str) -> Module:
-            indices: set[int] = set()
-            pending = [name]
-            while pending:
-                new = set(about.get(pending.pop(), ())) - indices
-                indices |= new
-                pending += {symbol for index in new for symbol in mentions[index]}
-            return Module(self.header, tuple(self.members[index] for index in sorted(indices)))
 
-        return {name: part(name) for name in names if name in about}
+def reachable(mentions: list[list[str]]) -> Callable[[Iterable[str]], set[int]]:
+    """Given the symbols in each member of a module, a function from symbols to the members that they need.
+
+    A member is about the first symbol in it, whether it defines that or only describes it.
+    """
+    about: dict[str, list[int]] = defaultdict(list)
+    for index, symbols in enumerate(mentions):
+        if symbols:
+            about[symbols[0]].append(index)
+
+    def reach(names: Iterable[str]) -> set[int]:
+        indices: set[int] = set()
+        pending = set(names)
+        while pending:
+            new = set(about.get(pending.pop(), ())) - indices
+            indices |= new
+            pending.update(symbol for index in new for symbol in mentions[index])
+        return indices
+
+    return reach
 
 
 def find_module(text: str, op: str) -> Module | None:
@@ -72,7 +84,7 @@ def find_module(text: str, op: str) -> Module | None:
 
 def extraction_command(op: str, header: str, with_header: bool) -> str:
     """Shell text that cuts the same module out of a file as `find_module`."""
-    symbol = _SYMBOL.search(header)
+    symbol = SYMBOL.search(header)
     name = f" {symbol[0]} " if symbol else " "
     first, last = ("print; ", "print; ") if with_header else ("", "")
     return (

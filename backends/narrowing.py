@@ -12,8 +12,6 @@ from .stages import Built, Item, Lowering, Stopped
 T = TypeVar("T")
 Batch = tuple[Item, ...]
 
-SEARCH_SIZE = 24  # where many failures are expected, the search starts from batches of this size
-
 
 def grouped(
     things: Iterable[T], key: Callable[[T], Hashable], size: int | None = None
@@ -55,36 +53,38 @@ def build_all(lowering: Lowering, batch: Batch) -> None:
     def attempt(items: Batch) -> Built:
         return _build(lowering, items)
 
-    def culprits(items: Batch) -> list[Item]:
+    def culprits(items: Batch) -> dict[Item, Built]:
         built = attempt(items)
         if not built.failure:
-            return []
+            return {}
         if len(items) == 1:
-            return list(items)
-        named = [item for item in items if built.suspect and f"@{built.suspect}(" in item.converted.body]
-        if len(named) != 1:
-            return [item for half in halves(items) for item in culprits(half)]
-        rest = [item for item in items if item not in named]
-        # One failure makes more likely, and each would cost another run of all the rest.
-        return [item for part in (tuple(named), *runs(rest, SEARCH_SIZE)) for item in culprits(part)]
+            return {items[0]: built}
+        found: dict[Item, Built] = {}
+        named = tuple(item for item in items if built.suspect and f"@{built.suspect}(" in item.converted.body)
+        if len(named) == 1:
+            # A backend that declines a function by name needs no second asking.
+            declined = built.failure.kind == "unsupported" and not built.binary
+            found = {named[0]: built} if declined else culprits(named)
+        rest = [item for item in items if item not in found]
+        for part in (
+            runs(rest, lowering.search_size) if found or len(rest) > lowering.search_size else halves(rest)
+        ):
+            found |= culprits(part)
+        return found
 
     while batch:
-        searched = runs(batch, SEARCH_SIZE) if lowering.isolate else [batch]
-        apart = [item for items in searched for item in culprits(items)]
-        for item in apart:
-            _accept(lowering, (item,), attempt((item,)))
-        batch = tuple(item for item in batch if item not in apart)
-        if not batch:
-            return
-        built = attempt(batch)
-        if built.failure and built.failure.kind == "hang":
-            built = _build(replace(lowering, patient=True), batch)
-        if not built.failure:
-            return _accept(lowering, batch, built)
-        if not culprits(batch):
+        found = culprits(batch)
+        if not found:
+            built = attempt(batch)
+            if built.failure and built.failure.kind == "hang":
+                built = _build(replace(lowering, patient=True), batch)
+            if not built.failure:
+                return _accept(lowering, batch, built)
             blamed = blame_company(batch, built.failure, lambda items: attempt(items).failure)
-            _accept(lowering, (blamed,), attempt((blamed,)))
-            batch = tuple(item for item in batch if item is not blamed)
+            found = {blamed: attempt((blamed,))}
+        for item, built in found.items():
+            _accept(lowering, (item,), built)
+        batch = tuple(item for item in batch if item not in found)
 
 
 def _build(lowering: Lowering, items: Batch) -> Built:

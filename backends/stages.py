@@ -85,6 +85,7 @@ class Lowering(ABC):
     module_op: ClassVar[str]  # the op that holds the converted kernels
     dialects: ClassVar[frozenset[str]]  # what may be left in it
     binary_size: ClassVar[int]  # the most programs to a binary
+    search_size: ClassVar[int]  # a larger batch that fails is searched in parts of this size
     always_record_conversions: ClassVar[bool] = False
 
     @abstractmethod

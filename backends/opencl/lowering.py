@@ -69,9 +69,11 @@ class OpenCLLowering(LlvmLowering):
     def build(self, items: Sequence[Item]) -> Built:
         llvm_ir = self.translate(items)
         # Memref descriptors must go: the backend turns such structs of pointers into invalid SPIR-V.
-        simple = self.stage("opt", ["-passes=instsimplify,dce"], llvm_ir.encode(), "simplified.bc", items)
+        simple = self.ir_stage(
+            "opt", ["-S", "-passes=instsimplify,dce"], lambda: llvm_ir, "simplified.ll", items
+        )
         flags = [f"-mtriple=spirv64v{SPIRV_VERSION}-unknown-unknown", self.variant.llc_level, "-filetype=obj"]
-        code = self.stage("llc", flags, simple, "kernel.spv", items)
+        code = self.stage("llc", flags, simple.encode(), "kernel.spv", items)
         return validated(self, items, self.binary(code, llvm_ir), f"spv{SPIRV_VERSION}")
 
     def explain(self, items: Sequence[Item], binary: Binary) -> None:

@@ -58,7 +58,7 @@ class VulkanLowering(Lowering):
     }
     module_op = "spirv.module"
     dialects = frozenset({"spirv"})
-    binary_size = 64
+    binary_size = search_size = 64
 
     @property
     def emulated(self) -> frozenset[str]:
