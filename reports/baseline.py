@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import tomlkit
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from tomlkit.container import Container
 from tomlkit.items import AoT, Comment, Null
 
-from .folder import BadFolder, finding_files, validated, write_atomically
-from .model import FORMAT, Finding, Kind, Recipe, Run
+from .folder import BadFolder, finding_files, refusal, write_atomically
+from .model import FORMAT, Finding, Format, Kind, Recipe, Run
 from .wording import visible
 
 HEADER = f"""\
@@ -42,7 +42,7 @@ class Entry(BaseModel):
 class Baseline(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    format: int = FORMAT
+    format: Format = FORMAT
     entries: list[Entry] = Field(default=[], alias="finding")
 
 
@@ -58,7 +58,7 @@ def _read(path: Path) -> tuple[str, Baseline]:
     remedy = "Correct it; each entry starts with [[finding]] and needs only an id."
     try:
         text = path.read_text(encoding="utf-8-sig")
-        baseline = validated(Baseline, tomllib.loads(text), path, remedy)
+        baseline = Baseline.model_validate(tomllib.loads(text))
     except OSError as error:
         raise BadFolder(
             f"Cannot read the baseline {path}: {error.strerror}. `gpudiff baseline RUN FILE` writes one."
@@ -67,6 +67,8 @@ def _read(path: Path) -> tuple[str, Baseline]:
         raise BadFolder(f"The baseline {path} is not UTF-8. Save it in that encoding.") from error
     except tomllib.TOMLDecodeError as error:
         raise BadFolder(f"The baseline {path} is not valid TOML: {error}. {remedy}") from error
+    except ValidationError as error:
+        raise refusal(path, error, remedy) from error
     for name, times in Counter(entry.id for entry in baseline.entries).items():
         if times > 1:
             raise BadFolder(f"The baseline {path} lists {name!r} {times} times. Keep one of those entries.")

@@ -1,6 +1,5 @@
 """The run folder: creating it, writing to it so that no crash leaves half a file, and reading it back."""
 
-import json
 import os
 import shutil
 import time
@@ -8,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
 
@@ -118,29 +117,25 @@ def finding_files(folder: Path, finding: Finding) -> dict[str, bytes]:
         raise BadFolder(f"Cannot read {error.filename}: {error.strerror}. Check its permissions.") from error
 
 
-def validated(model: type[Model], data: Any, file: Path, remedy: str) -> Model:
-    """The version is checked first, because a newer format need not fit this one's schema."""
-    version = data.get("format") if isinstance(data, dict) else None
-    if isinstance(version, int) and version > FORMAT:
-        raise BadFolder(f"{file} has format {version}; this gpudiff reads format {FORMAT}. Upgrade gpudiff.")
-    try:
-        return model.model_validate(data)
-    except ValidationError as error:
-        first = error.errors()[0]
-        place = " ".join(f"#{part + 1}" if isinstance(part, int) else part for part in first["loc"])
-        raise BadFolder(f"{file} is not valid ({place or 'top level'}: {first['msg']}). {remedy}") from error
+def refusal(file: Path, error: ValidationError, remedy: str) -> BadFolder:
+    """A newer format is named before all else, since it need not fit this one's schema at all."""
+    faults = error.errors()
+    for fault in faults:
+        if (fault["loc"], fault["type"]) == (("format",), "less_than_equal"):
+            return BadFolder(f"{file} has format {fault['input']}, and {FORMAT} is known. Upgrade gpudiff.")
+    place = " ".join(f"#{part + 1}" if isinstance(part, int) else part for part in faults[0]["loc"])
+    return BadFolder(f"{file} is not valid ({place and f'{place}: '}{faults[0]['msg']}). {remedy}")
 
 
 def _load(model: type[Model], given: Path, name: str, wanted: str) -> Model:
     file = given
-    remedy = "Restore it from a copy, or run gpudiff again."
     try:
         file = given / name if given.is_dir() else given
-        return validated(model, json.loads(file.read_bytes()), file, remedy)
+        return model.model_validate_json(file.read_bytes())
     except OSError as error:
         raise BadFolder(f"Cannot read {file}: {error.strerror}. Name {wanted}.") from error
-    except ValueError as error:
-        raise BadFolder(f"{file} is damaged or is no {name} ({error}). {remedy}") from error
+    except ValidationError as error:
+        raise refusal(file, error, f"Name {wanted}; if you did, it is damaged, so run again.") from error
 
 
 def load_finding(folder: Path) -> Finding:
@@ -154,7 +149,7 @@ def run_folder(given: Path) -> Path:
 
 def load_run(given: Path) -> Run:
     """The run, with the findings that were saved or reduced after run.json was last written."""
-    run = _load(Run, given, "run.json", "the folder that a run wrote, or its run.json")
+    run = _load(Run, given, "run.json", "the folder that a run wrote")
     findings = {finding.id: finding for finding in run.findings}
     parent = run_folder(given) / "findings"
     folders = {aside.name[1:].removesuffix(".old"): aside for aside in parent.glob(".*.old")}

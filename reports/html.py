@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import zlib
 from functools import cache
 from importlib.resources import files
 from typing import Any
@@ -30,8 +31,14 @@ def _environment() -> Environment:
     )
     helpers: dict[str, Any] = {"wording": wording, "bug_report": bug_report, "shade": shade}
     environment.globals.update(helpers)
-    environment.filters.update(highlighted=highlighted, short_type=short_type, thousands="{:,}".format)
+    environment.filters.update(
+        highlighted=highlighted, packed=_packed, short_type=short_type, thousands="{:,}".format
+    )
     return environment
+
+
+def _packed(markup: str) -> str:
+    return base64.b64encode(zlib.compress(wording.visible(markup).encode())).decode()
 
 
 def _asset(name: str) -> str:

@@ -22,8 +22,19 @@ class Source(NamedTuple):
 
 def merge(folders: Sequence[Path], out: Path) -> Run:
     """Unite the runs, and copy the best reproducer of each finding to `out`. The caller renders."""
-    sources, notes = _distinct([Source(run_folder(given), load_run(given)) for given in folders])
+    loaded: list[Source] = []
+    worst: dict[tuple[str, str, str], Cell] = {}
+    for given in folders:
+        run = load_run(given)
+        for cell in run.matrix:
+            place = cell.op, cell.type, cell.path
+            worst[place] = max(worst.get(place, cell), cell, key=_badness)
+        run.matrix = []  # the bulk of a run, which a hundred of them must not hold at once
+        loaded.append(Source(run_folder(given), run))
+
+    sources, notes = _distinct(loaded)
     run = _united(sources) if len(sources) > 1 else sources[0].run
+    run.matrix = list(worst.values())
     run.notes += notes
     run.findings = _findings(sources, out)
     found = {finding.id for finding in run.findings}
@@ -92,7 +103,6 @@ def _united(sources: list[Source]) -> Run:
         stale=_union(run.stale for run in runs),
         errors=[f"{folder}: {problem}" for folder, run in sources for problem in problems(run)],
         notes=notes,
-        matrix=_matrix(runs),
         sources=_union(run.sources or [str(folder)] for folder, run in sources),
         fingerprints=_union(map(_fingerprints, runs)),
     )
@@ -138,19 +148,8 @@ def _clumsiness(finding: Finding) -> tuple[bool, bool, int, int]:
     return finding.flaky, not finding.reduced, finding.computing_ops, len(finding.kernel)
 
 
-def _matrix(runs: list[Run]) -> list[Cell]:
-    """The worst that any run saw in each cell."""
-
-    def badness(cell: Cell) -> tuple[int, float]:
-        return {"unsupported": 0, "ok": 1}.get(
-            cell.status, 2
-        ), -1 if cell.error_ulp is None else cell.error_ulp
-
-    cells: dict[tuple[str, str, str], list[Cell]] = defaultdict(list)
-    for run in runs:
-        for cell in run.matrix:
-            cells[cell.op, cell.type, cell.path].append(cell)
-    return [max(same, key=badness) for same in cells.values()]
+def _badness(cell: Cell) -> tuple[int, float]:
+    return {"unsupported": 0, "ok": 1}.get(cell.status, 2), -1 if cell.error_ulp is None else cell.error_ulp
 
 
 def _timeline(runs: list[Run], findings: list[Finding]) -> list[Moment]:

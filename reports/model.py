@@ -1,10 +1,11 @@
 """What a run records: the schema of `run.json` and of each finding's `finding.json`."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 FORMAT = 1
+Format = Annotated[int, Field(le=FORMAT)]
 
 Kind = Literal["wrong-result", "inaccurate", "invalid-output", "wrong-pattern", "crash", "hang"]
 Culprit = Literal["mlir", "llvm", "driver", "undetermined"]
@@ -51,7 +52,7 @@ class WrongMap(BaseModel):
 
 
 class Finding(BaseModel):
-    format: int = FORMAT
+    format: Format = FORMAT
     id: str
     kind: Kind
     path: str
@@ -139,7 +140,7 @@ class Comparison(BaseModel):
 
 
 class Run(BaseModel):
-    format: int = FORMAT
+    format: Format = FORMAT
     command: str  # "fuzz", "check", "sweep", "bundle run", "diff", or "report" for a merge
     arguments: list[str] = []  # the command line
     complete: bool = False

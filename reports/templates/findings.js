@@ -15,10 +15,13 @@ function drawWrongMap(canvas) {
   );
 }
 
-function buildBody(finding) {
-  const source = $("script", finding);
-  if (!source) return;
-  source.outerHTML = source.textContent;
+async function buildBody(finding) {
+  const body = $(".body", finding);
+  const bytes = Uint8Array.from(atob(body.dataset.packed), (character) => character.charCodeAt(0));
+  const stream = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"));
+  const markup = await new Response(stream).text();
+  if (body.hasChildNodes()) return;
+  body.innerHTML = markup; // escaped by the template, like the rest of the page
   $$("canvas", finding).forEach(drawWrongMap);
 }
 
@@ -47,14 +50,14 @@ function setUpFindings(list) {
     list.append(...findings.toSorted((a, b) => order * compare(a.dataset[key], b.dataset[key])));
   }
 
-  function followLink() {
+  async function followLink() {
     const finding = $("#list > :target");
     if (!finding) return;
     if (finding.hidden) {
       filters.reset();
       filter();
     }
-    buildBody(finding);
+    await buildBody(finding);
     finding.open = true;
     finding.scrollIntoView();
     $("summary", finding).focus({ preventScroll: true });

@@ -186,7 +186,7 @@ def test_text_stays_text(show, awkward_run):
     page = show(awkward_run)
     page.locator("#comparison a").click()
     page.locator("#list summary").last.click()
-    expect(page.locator("#list .body")).to_have_count(2)
+    expect(page.locator("#list .actions")).to_have_count(2)
     expect(page.locator("img, a:not([href^='#'])")).to_have_count(0)
     expect(page.locator("script")).to_have_count(2)
     for place in ("#verdict", "#paths", "#stale", "#comparison", "div.code", ".values", "#cell", "#about"):
