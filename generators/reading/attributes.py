@@ -16,6 +16,7 @@ from .source import RunOpt
 
 Attrs = dict[str, Any]
 Properties = dict[str, str]
+Reader = Callable[[Node, Properties], Attrs]
 
 # Enums that print as numbers.
 PREDICATES = {
@@ -37,8 +38,6 @@ MATMUL = {
     "#vector.iterator_type<reduction>]",
     "kind": "#vector.kind<add>",
 }
-# The vector ops that the catalogue describes for more than one dimension.
-ANY_RANK = {"vector.transfer_read", "vector.transfer_write", "vector.contract", "vector.splat", "vector.fma"}
 
 
 class Inexpressible(Exception):
@@ -112,18 +111,16 @@ def _matrix_access(node: Node, left: Properties) -> Attrs:
     return {"lead": integers(left.pop("leadDimension"))[0]} | _present(left, "transpose")
 
 
-def _static(node: Node, left: Properties) -> Attrs:
-    require(not node.operands)
-    return {}
-
-
-def _lanes(key: str, name: str) -> Callable[[Node, Properties], Attrs]:
+def _with_operands(count: int) -> Reader:
     def read(node: Node, left: Properties) -> Attrs:
-        lanes = _mixed(left.pop(key))
-        require(lanes and -1 not in lanes)  # -1 selects poison
-        return {name: lanes}
+        require(len(node.operands) == count)
+        return {}
 
     return read
+
+
+def _numbers(key: str, name: str) -> Reader:
+    return lambda node, left: {name: _mixed(left.pop(key))}
 
 
 def _slice(node: Node, left: Properties) -> Attrs:
@@ -149,15 +146,15 @@ def _contraction(node: Node, left: Properties) -> Attrs:
 
 
 # Each reader takes what it understands out of the properties that are left.
-READERS: dict[str, Callable[[Node, Properties], Attrs]] = {
+READERS: dict[str, Reader] = {
     **dict.fromkeys(SYNTAX, lambda node, left: {}),
     **dict.fromkeys(ELEMENTWISE, _elementwise),
     **dict.fromkeys(CONSTANTS, _constant),
     **dict.fromkeys(ID_OPS, lambda node, left: {"dimension": keywords(left.pop("dimension"))[0]}),
     **dict.fromkeys(("gpu.subgroup_reduce", "gpu.all_reduce"), _group_reduction),
     **dict.fromkeys(("gpu.subgroup_mma_load_matrix", "gpu.subgroup_mma_store_matrix"), _matrix_access),
-    **dict.fromkeys(("memref.alloc", "memref.alloca"), _static),
-    **dict.fromkeys(("vector.extract", "vector.insert"), _lanes("static_position", "position")),
+    **dict.fromkeys(("memref.alloc", "memref.alloca"), _with_operands(0)),
+    **dict.fromkeys(("vector.extract", "vector.insert"), _numbers("static_position", "position")),
     **dict.fromkeys(("vector.extract_strided_slice", "vector.insert_strided_slice"), _slice),
     **dict.fromkeys(("vector.transfer_read", "vector.transfer_write"), _transfer),
     "func.call": lambda node, left: {"callee": symbols(left.pop("callee"))[0]},
@@ -166,10 +163,11 @@ READERS: dict[str, Callable[[Node, Properties], Attrs]] = {
     "memref.subview": lambda node, left: {
         key: _mixed(left.pop(f"static_{key}")) for key in ("offsets", "sizes", "strides")
     },
-    "vector.constant_mask": _lanes("mask_dim_sizes", "sizes"),
+    "vector.constant_mask": _numbers("mask_dim_sizes", "sizes"),
+    "vector.create_mask": _with_operands(1),
     "vector.contract": _contraction,
     "vector.reduction": lambda node, left: _kind(left.pop("kind"), INTEGER_KINDS, FLOAT_KINDS) | _flags(left),
-    "vector.shuffle": _lanes("mask", "mask"),
+    "vector.shuffle": _numbers("mask", "mask"),
 }
 
 
@@ -184,8 +182,6 @@ class AttributeReader:
         types = [value.any_type for value in node.operands + node.results]
         try:
             require(node.name in self.readers and not any(isinstance(type_, Opaque) for type_ in types))
-            if node.name.startswith("vector.") and node.name not in ANY_RANK:
-                require(all(len(type_.shape) < 2 for type_ in types if isinstance(type_, Type)))
             attrs = self.readers[node.name](node, left)
             require(left.keys() <= HINTS)
         except Inexpressible:

@@ -58,6 +58,12 @@ class _Reader:
         chunks = self._printed([self.source.text])
         if any('"gpu.launch"(' in chunk for chunk in chunks):
             chunks = self._printed(chunks, _in_every_module("gpu-kernel-outlining", chunks))
+        for chunk in chunks:
+            if '"gpu.launch"(' in chunk:
+                left = next(node for node in parse(chunk, self.source).walk() if node.name == "gpu.launch")
+                raise self.source.error(
+                    left.line, "this gpu.launch cannot be outlined. Put it in a func.func."
+                )
         chunks = [chunk for chunk in chunks if '"gpu.func"(' in chunk]
         # Launches are read from a folded copy, so that the kernels themselves stay as they were written.
         hosts = [chunk for chunk in chunks if '"gpu.launch_func"(' in chunk]

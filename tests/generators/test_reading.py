@@ -203,6 +203,11 @@ def test_a_kernel_takes_along_only_the_symbols_that_it_needs():
         (SIZED.replace("gpu.return", "cf.br ^loop\n^loop:\ncf.br ^loop"), "user.mlir:5: cf.br makes"),
         (SIZED.rstrip("}\n"), "error: "),
         (
+            "%n = arith.constant 1 : index\ngpu.launch blocks(%a, %b, %c) in (%d = %n, %e = %n, %f = %n) "
+            "threads(%g, %h, %i) in (%j = %n, %k = %n, %l = %n) { gpu.terminator }",
+            "user.mlir:2: this gpu.launch cannot be outlined",
+        ),
+        (
             "gpu.module @m {"
             + SIZED.replace("%i =", "%c = arith.constant dense_resource<blob> : vector<1xi8>\n%i =")
             + '} {-# dialect_resources: {builtin: {blob: "0x0100000007"}} #-}',

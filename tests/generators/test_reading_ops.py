@@ -51,6 +51,7 @@ KNOWN = {
     "arith.mulf %f, %f : f32": {},
     "vector.extract %v[%n] : f32 from vector<4xf32>": {"position": (None,)},
     "vector.shuffle %v, %v [7, 0] : vector<4xf32>, vector<4xf32>": {"mask": (7, 0)},
+    "vector.extract %m[1, %n] : f32 from vector<2x2xf32>": {"position": (1, None)},
     "vector.constant_mask [3] : vector<4xi1>": {"sizes": (3,)},
     "gpu.subgroup_reduce maxsi %i uniform : (i32) -> i32": {"kind": "maxsi", "uniform": True},
     "gpu.all_reduce mul %f {} : (f32) -> f32": {"kind": "mul"},
@@ -85,7 +86,7 @@ UNKNOWN = [
     "arith.constant dense<1.0> : vector<[4]xf32>",
     "arith.truncf %f : f32 to f8E5M2",
     "vector.broadcast %f : f32 to vector<f32>",
-    "vector.extract %m[1] : vector<2xf32> from vector<2x2xf32>",
+    "vector.create_mask %n, %n : vector<2x2xi1>",
     "memref.alloca(%n) : memref<?xf32>",
     "memref.alloca() : memref<4xf32, affine_map<(i) -> (i * 2)>>",
     "memref.alloca()[%n] : memref<4xf32, affine_map<(i)[stride] -> (i * stride)>>",
@@ -99,7 +100,6 @@ UNKNOWN = [
 UNKNOWN_SINCE = {
     "affine.if affine_set<(i) : (i - 2 >= 0)>(%n) { gpu.barrier }": 20,
     "gpu.subgroup_reduce add %i cluster(size = 4) : (i32) -> i32": 20,
-    "vector.shuffle %v, %v [-1, 0] : vector<4xf32>, vector<4xf32>": 20,
     "arith.divsi %i, %i exact : i32": 22,
     "scf.for unsigned %k = %i to %i step %i : i32 { }": 22,
 }
