@@ -10,6 +10,10 @@ from .mlir_text import Module
 from .model import Binary, Failure
 from .stages import Item, Lowering
 
+# Most of what the conversions emit only packs and unpacks memref descriptors. Folding that away, as
+# upstream's own pipelines do, halves the cost of every later stage.
+CLEAN_UP = ("gpu.module(reconcile-unrealized-casts)", "gpu.module(canonicalize)")
+
 # Helper passes, by the ops that need them, in the order in which they run.
 MATRIX_HELPERS = {r"vector\.contract": ("convert-vector-to-gpu", "canonicalize")}
 VIEW_HELPERS = {

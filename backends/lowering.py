@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from .failures import unsupported
 from .mlir_opt import PassRun
@@ -68,7 +68,14 @@ def lowering_class(recipe: Recipe) -> type[Lowering]:
 
 
 def _items(lowering: Lowering, programs: Sequence[Program]) -> list[Item]:
-    return [Item(program, lowering.prepare(program).rstrip("\n") + "\n") for program in programs]
+    items = [Item(program, lowering.prepare(program).rstrip("\n") + "\n") for program in programs]
+    for item in items:
+        item.result.failures += filter(None, [lowering.refusal(item.program)])
+    return items
+
+
+def _alive(items: Iterable[Item]) -> list[Item]:
+    return [item for item in items if not item.result.failures]
 
 
 def _apply(run: PassRun, items: Sequence[Item]) -> None:
@@ -84,8 +91,8 @@ def _apply(run: PassRun, items: Sequence[Item]) -> None:
 
 def _run_pre_passes(lowering: Lowering, items: list[Item]) -> list[Item]:
     if passes := split_passes(lowering.recipe.pre_passes):
-        _apply(PassRun(lowering, "pre-passes", passes, converts=False), items)
-    return [item for item in items if not item.result.failures]
+        _apply(PassRun(lowering, "pre-passes", passes, converts=False), _alive(items))
+    return _alive(items)
 
 
 def _convert(lowering: Lowering, items: list[Item]) -> list[Item]:
@@ -97,10 +104,9 @@ def _convert(lowering: Lowering, items: list[Item]) -> list[Item]:
             early[item], passes[item] = names[:at], names[at + 1 :]
     for batch in grouped(early, early.get):
         _apply(PassRun(lowering, "mlir-opt", early[batch[0]], converts=False), batch)
-    for item in early:
-        if not item.result.failures:
-            _name_index_casts(lowering, item)
-    for batch in grouped((item for item in items if not item.result.failures), passes.get):
+    for item in _alive(early):
+        _name_index_casts(lowering, item)
+    for batch in grouped(_alive(items), passes.get):
         _apply(PassRun(lowering, "mlir-opt", passes[batch[0]], converts=True), batch)
     return [item for item in items if item.converted.members]
 

@@ -99,6 +99,10 @@ class Lowering(ABC):
     def build(self, items: Sequence[Item]) -> Built:
         """Run the stages after mlir-opt. May raise `Stopped`."""
 
+    def refusal(self, program: Program) -> Failure | None:
+        """Why the program is not for this path at all."""
+        return None
+
     def prepare(self, program: Program) -> str:
         """The program's text with whatever the path asks of a kernel."""
         return program.text

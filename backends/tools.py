@@ -16,7 +16,7 @@ from .model import BadRequest, CannotTest
 
 HANG_SECONDS_VARIABLE = "GPUDIFF_HANG_SECONDS"
 MEMORY_LIMIT = 4 << 30
-POLL_SECONDS = 0.2
+POLL_SECONDS = 0.25
 SLEEP_FACTOR = 3  # a tool may sleep this many times as long as it may compute
 
 _QUIET = {"LLVM_DISABLE_SYMBOLIZATION": "1", "LLVM_DISABLE_CRASH_REPORT": "1"}
@@ -118,7 +118,9 @@ def _usage(pid: int) -> tuple[float, int, bool]:
     spent, memory, busy = 0.0, 0, False
     with contextlib.suppress(psutil.NoSuchProcess):
         root = psutil.Process(pid)
-        for member in (root, *root.children(recursive=True)):
+        # Looking for children reads all of /proc, and only a wrapper has any, which sleeps while they run.
+        children = [] if root.status() == psutil.STATUS_RUNNING else root.children(recursive=True)
+        for member in (root, *children):
             spent += sum(member.cpu_times()[:4])
             memory += member.memory_info().rss
             busy |= member.status() not in (psutil.STATUS_SLEEPING, psutil.STATUS_ZOMBIE)

@@ -5,7 +5,14 @@ from collections.abc import Sequence
 from functools import cache, cached_property
 
 from ..failures import unsupported
-from ..llvm_lowering import DIVISION_HELPER, MATRIX_HELPERS, VECTOR_HELPER, VIEW_HELPERS, LlvmLowering
+from ..llvm_lowering import (
+    CLEAN_UP,
+    DIVISION_HELPER,
+    MATRIX_HELPERS,
+    VECTOR_HELPER,
+    VIEW_HELPERS,
+    LlvmLowering,
+)
 from ..mlir_text import Module, split_passes
 from ..model import CannotTest, Failure, Program
 from ..stages import TRANSFORM_PASSES, Built, Item, Stopped, Variant, helpers_for
@@ -15,7 +22,6 @@ from ..tools import hang_seconds, run_tool
 TRIPLE = "nvptx64-nvidia-cuda"
 ALL_IN_ONE = "gpu-lower-to-nvvm-pipeline"
 
-_RECONCILE = "gpu.module(reconcile-unrealized-casts)"
 _PATTERN_DIALECTS = ("arith", "math", "memref", "index", "cf", "func", "ub")
 _LLVM_TYPES = {"float": "f32", "double": "f64", "half": "f16", "void": "", "ptr": "!llvm.ptr"}
 _HELPERS = MATRIX_HELPERS | VIEW_HELPERS | DIVISION_HELPER | VECTOR_HELPER
@@ -26,7 +32,7 @@ def _passes(options: str = "", rest: Sequence[str] = ("gpu.module(convert-to-llv
         "gpu.module(convert-scf-to-cf)",
         f"gpu.module(convert-gpu-to-nvvm{{{options}has-redux=true}})",
         *rest,
-        _RECONCILE,
+        *CLEAN_UP,
     )
 
 
@@ -51,7 +57,9 @@ module attributes {{transform.with_named_sequence}} {{
 }}
 """
     description = f"transform dialect, the libdevice patterns at a higher benefit and listed {where}"
-    return Variant(description, ("gpu.module(convert-scf-to-cf)", *TRANSFORM_PASSES), transform=script)
+    return Variant(
+        description, ("gpu.module(convert-scf-to-cf)", *TRANSFORM_PASSES, *CLEAN_UP[1:]), transform=script
+    )
 
 
 class NvvmLowering(LlvmLowering):
@@ -73,7 +81,7 @@ class NvvmLowering(LlvmLowering):
                 "nvvm-attach-target",
                 "convert-scf-to-cf",
                 "gpu.module(convert-to-llvm{dynamic=true})",
-                _RECONCILE,
+                *CLEAN_UP,
             ),
         ),
         "all-in-one": Variant(f"{ALL_IN_ONE}, up to where it serializes the module", (ALL_IN_ONE,)),

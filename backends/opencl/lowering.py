@@ -4,20 +4,22 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ..llvm_lowering import DIVISION_HELPER, VECTOR_HELPER, VIEW_HELPERS, LlvmLowering, signature
+from ..failures import unsupported
+from ..llvm_lowering import CLEAN_UP, DIVISION_HELPER, VECTOR_HELPER, VIEW_HELPERS, LlvmLowering, signature
 from ..mlir_text import Module
 from ..model import Binary, Failure, Program
 from ..stages import Built, Item, Variant, helpers_for, with_kernel_attribute
 from ..validation import validated
 
 SPIRV_VERSION = "1.4"  # the newest that PoCL takes
+MAX_PARAMETERS = 255  # a limit of SPIR-V itself
 GLOBAL_SPACES = ("", "1", "#gpu.address_space<global>")
 
 _INDEX64 = (
     "gpu.module(convert-gpu-to-llvm-spv{use-64bit-index=true})",
     "gpu.module(convert-scf-to-cf)",
     "gpu.module(convert-to-llvm)",
-    "gpu.module(reconcile-unrealized-casts)",
+    *CLEAN_UP,
 )
 # convert-to-llvm has no option for the index width, so each dialect's own pass stands in for it.
 _INDEX32 = (
@@ -27,7 +29,7 @@ _INDEX32 = (
     *(f"convert-{dialect}-to-llvm{{index-bitwidth=32}}" for dialect in ("arith", "index", "func", "cf")),
     "finalize-memref-to-llvm{index-bitwidth=32}",
     "convert-ub-to-llvm{index-bitwidth=32}",
-    "reconcile-unrealized-casts",
+    *CLEAN_UP,
 )
 
 
@@ -56,6 +58,8 @@ class OpenCLLowering(LlvmLowering):
 
     def check_interface(self, program: Program, converted: Module) -> Failure | None:
         line = signature(converted, program.name)
+        if len(re.findall(r"%[\w.$]+: ", line)) > MAX_PARAMETERS:
+            return unsupported("interface", f"its memref descriptors exceed {MAX_PARAMETERS} parameters")
         spaces = iter(re.findall(r"%[\w.$]+: !llvm\.ptr(?:<(\d+)>)?", line))
         for position, param in enumerate(program.params):
             pointers = [next(spaces, None) for _ in range(param.memref * (1 if self.bare_pointers else 2))]

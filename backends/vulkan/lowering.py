@@ -64,6 +64,13 @@ class VulkanLowering(Lowering):
     def emulated(self) -> frozenset[str]:
         return frozenset({"i8", "i16"} if self.recipe.variant == "emulate-narrow" else ())
 
+    def refusal(self, program: Program) -> Failure | None:
+        if program.target_env and "Shader" not in _requirements(program.target_env)[1]:
+            return unsupported(
+                "interface", "the module's target environment is not Vulkan's: it lacks Shader"
+            )
+        return None
+
     def prepare(self, program: Program) -> str:
         size = ", ".join(map(str, program.block))
         abi = f"spirv.entry_point_abi = #spirv.entry_point_abi<workgroup_size = [{size}]>"
