@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Self
@@ -27,6 +28,16 @@ def list_devices(path: str) -> list[Target]:
         if not own:
             raise
         return own
+
+
+def paths_of(device_id: str) -> list[str]:
+    """The paths that a `--device` can serve. Fetches nothing."""
+    by_id = [
+        path
+        for path, drivers in DRIVERS.items()
+        if device_id in drivers.named.keys() - {drivers.witness} or _numbered(path, device_id)
+    ]
+    return by_id or [path for path in DRIVERS if _matching(path, device_id)]
 
 
 class Device:
@@ -165,20 +176,28 @@ def _machine_devices(path: str) -> list[Target]:
     return worker.greeting
 
 
+def _matching(path: str, name: str) -> list[Target]:
+    return [one for one in _machine_devices(path) if name.lower() in one.description.lower()]
+
+
 def _find_driver(path: str, device_id: str | None) -> Driver:
     drivers = DRIVERS[path]
-    device_id = device_id or next(iter(drivers.named))
+    default = next(iter(drivers.named))
+    device_id = device_id or default
     if device_id in drivers.named:
         return drivers.named[device_id]()
-    family, _, number = device_id.partition(":")
-    if family != drivers.family or not number.isdecimal():
-        own = _machine_devices(path)
-        matching = [one for one in own if device_id.lower() in f"{one.device} {one.description}".lower()]
+    if not (numbered := _numbered(path, device_id)):
+        matching = _matching(path, device_id)
         if not matching:
-            known = [next(iter(drivers.named)), *(f"{one.device} ({one.description})" for one in own)]
+            known = [default, *(f"{one.device} ({one.description})" for one in _machine_devices(path))]
             raise CannotTest(
                 f"no {path} device matches {device_id!r}. "
                 f"Install its driver, or choose from: {', '.join(known)}."
             )
-        number = matching[0].device.partition(":")[2]
-    return Driver(drivers.opener, (int(number),), drivers.settings)
+        return _find_driver(path, matching[0].device)
+    return Driver(drivers.opener, (int(numbered[1] or 0),), drivers.settings)
+
+
+def _numbered(path: str, device_id: str) -> re.Match[str] | None:
+    """Matches an id such as "cuda:1", or "cuda" for the first."""
+    return re.fullmatch(rf"{DRIVERS[path].family}(?::([0-9]{{1,4}}))?", device_id)

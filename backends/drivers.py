@@ -80,6 +80,11 @@ def _fetched_opencl(name: str, prefix: Path) -> Driver:
     return Driver(_OPENCL, (0, name), _OPENCL_SETTINGS | choice | _search_first(prefix))
 
 
+def intel_at_hand() -> bool:
+    """Whether Intel's CPU OpenCL has been fetched already."""
+    return _INTEL.stamp.exists()
+
+
 def _host() -> Driver:
     return Driver("nvvm.host:HostRuntime")
 
@@ -90,6 +95,7 @@ class PathDrivers(NamedTuple):
     lister: str
     opener: str  # takes the number in the id
     settings: dict[str, str]
+    witness: str = ""  # a named driver that serves only as a second opinion
 
 
 DRIVERS = {
@@ -99,6 +105,7 @@ DRIVERS = {
         "vulkan.adapter:vulkan_devices",
         _VULKAN,
         _VULKAN_SETTINGS,
+        witness="interpreter",
     ),
     "opencl": PathDrivers(
         {"pocl": _pocl, "intel": lambda: _fetched_opencl("intel", fetch(_INTEL)), "host": _host},
@@ -106,6 +113,7 @@ DRIVERS = {
         "opencl.runtime:opencl_devices",
         _OPENCL,
         _OPENCL_SETTINGS,
+        witness="host",
     ),
     "nvvm": PathDrivers(
         {"host": _host}, "cuda", "nvvm.cuda:cuda_devices", "nvvm.cuda:CudaRuntime", _CUDA_SETTINGS

@@ -15,7 +15,7 @@ import pyopencl as cl
 from ..joining import Extract, Library, open_library
 from ..model import Array, Binary, CannotTest, Target, Triple
 from ..runtime import Call, Fault, Refused, extents
-from ..spirv import ExecutionMode
+from ..spirv import ExecutionMode, Instruction, Op, assemble, parse
 from .dispatcher import Member, bind, groups, join, local_bytes, size_of
 
 # PoCL before version 4, as Debian 12 has it, takes only the LLVM 15 bitcode that this makes of SPIR-V.
@@ -167,10 +167,23 @@ class OpenCLRuntime:
 def _to_bitcode(code: bytes) -> bytes:
     with tempfile.TemporaryDirectory() as folder:
         source, result = Path(folder, "kernel.spv"), Path(folder, "kernel.bc")
-        source.write_bytes(code)
+        source.write_bytes(_without_scalar_nulls(code))
         done = subprocess.run(
             [_TRANSLATOR, "-r", source, "-o", result], capture_output=True, text=True, check=False
         )
         if done.returncode:
             raise Refused(f"{_TRANSLATOR} cannot read the module: {done.stderr}")
         return result.read_bytes()
+
+
+def _without_scalar_nulls(code: bytes) -> bytes:
+    """The same zeros in the other spelling: the translator aborts on an OpConstantNull of a scalar."""
+    module = parse(code)
+    widths = {words[0]: words[1] for op in (Op.TypeInt, Op.TypeFloat) for words in module.all(op)}
+    booleans = {words[0] for words in module.all(Op.TypeBool)}
+    for at, (op, words) in enumerate(module.instructions):
+        if op == Op.ConstantNull and words[0] in widths:
+            module.instructions[at] = Instruction(Op.Constant, words + (0,) * -(-widths[words[0]] // 32))
+        elif op == Op.ConstantNull and words[0] in booleans:
+            module.instructions[at] = Instruction(Op.ConstantFalse, words)
+    return assemble(module)
