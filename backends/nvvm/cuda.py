@@ -97,7 +97,7 @@ def _target(index: int) -> Target:
     device = _checked(driver.cuDeviceGet(index))
 
     def attribute(name: str) -> int:
-        key = driver.CUdevice_attribute[f"CU_DEVICE_ATTRIBUTE_{name}"]
+        key = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
         return _checked(driver.cuDeviceGetAttribute(key, device))
 
     name = _checked(driver.cuDeviceGetName(256, device)).partition(b"\0")[0].decode()

@@ -1,7 +1,7 @@
 """Takes the float operations that CPU backends get subtly wrong out of a kernel, into small scalar functions.
 
-They round a 16-bit fma, and an integer on its way to bf16, twice. Their minimum and maximum vary on zeros and
-signalling NaNs. Vectors and chains of 16-bit floats meet outright bugs, so a kernel carries those as i16.
+Their minimum and maximum vary on zeros and signalling NaNs. With 16-bit floats they round twice, miscompile
+and crash, so the host never sees those types: a kernel carries them as i16 and computes in double.
 """
 
 import re
@@ -9,6 +9,7 @@ import re
 from .snippets import BITS, Snippet, resize
 
 EXTREMA = ("minimum", "maximum", "minnum", "maxnum")
+SHORTS = ("half", "bfloat")
 FUSED = ("fma", "fmuladd")  # fmuladd leaves the choice to the target, and NVPTX fuses it
 
 # The step of a vector reduction or an atomic update.
@@ -20,6 +21,9 @@ SIGN_OPERATIONS = {
     "fabs": "%r = and i16 %a, u0x7FFF",
     "copysign": "%rest = and i16 %a, u0x7FFF; %sign = and i16 %b, u0x8000; %r = or i16 %rest, %sign",
 }
+
+# What takes a type's smallest normal number to that of double.
+CLASS_SCALES = {"half": 2.0**-1008, "bfloat": 2.0**-896}
 
 SHORT = re.compile(r"(?<=[ (<\[])(?:half|bfloat)\b")
 TYPE = r"<\d+ x \w+>|\w+"
@@ -53,7 +57,7 @@ class _Outliner:
         opcode, source, value, goal = match.groups()
         if not SHORT.search(match[0]):
             return match[0]
-        return "= " + self._lanewise(opcode, goal, [(source, value)], f" to {_element(goal)}")
+        return "= " + self._lanewise(opcode, goal, [(source, value)])
 
     def arithmetic(self, match: re.Match[str]) -> str:
         opcode, type_, *values = match.groups()
@@ -96,27 +100,42 @@ class _Outliner:
         return self._call(Snippet(_carrier(t), types, "; ".join(lines)), [value for _, value in operands])
 
     def _lanewise(self, operation: str, result: str, operands: list[Operand], tail: str = "") -> str:
-        """A call that applies the operation to each lane. An operand that is no vector serves all lanes."""
-        scalar = _scalar(operation, _element(result), tuple(_element(type_) for type_, _ in operands), tail)
-        carrier, *types = map(_carrier, (result, *(type_ for type_, _ in operands)))
+        """A call that applies the operation to each lane. Last operands may be scalars, for all lanes."""
+        elements = tuple(_element(type_) for type_, _ in operands)
+        scalar = self._scalar(operation, _element(result), elements, tail)
+        values = [value for _, value in operands]
+        if not _lanes(result):
+            return self._call(scalar, values)
+        vector, *types = map(_carrier, (result, *(type_ for type_, _ in operands)))
         lines: list[str] = []
         whole = "poison"
-        for lane in range(_lanes(result) or 1):
-            for type_, native, x in zip(types, scalar.operands, "abc"):
-                if _lanes(type_):
-                    lines.append(f"%{x}{lane} = extractelement {type_} %{x}, i32 {lane}")
-                part = f"%{x}{lane}" if _lanes(type_) else f"%{x}"
-                lines.append(f"%{x}{lane}.native = bitcast {_element(type_)} {part} to {native}")
-            natives = [f"%{x}{lane}.native" for x in "abc"]
-            lines.append(f"%y{lane} = {self._call(scalar, natives)}")
-            lines.append(f"%z{lane} = bitcast {scalar.result} %y{lane} to {_element(carrier)}")
-            if _lanes(result):
-                lines.append(
-                    f"%v{lane} = insertelement {carrier} {whole}, {_element(carrier)} %z{lane}, i32 {lane}"
-                )
-            whole = f"%v{lane}" if _lanes(result) else f"%z{lane}"
-        lines.append(f"%r = bitcast {carrier} {whole} to {carrier}")
-        return self._call(Snippet(carrier, tuple(types), "; ".join(lines)), [value for _, value in operands])
+        for lane in range(_lanes(result)):
+            parts = {f"%{x}": f"%{x}{lane}" for type_, x in zip(types, "abc") if _lanes(type_)}
+            for type_, (x, part) in zip(types, parts.items()):
+                lines.append(f"{part} = extractelement {type_} {x}, i32 {lane}")
+            lines.append(f"%y{lane} = {self._call(scalar, [parts.get(x, x) for x in ('%a', '%b', '%c')])}")
+            lines.append(f"%v{lane} = insertelement {vector} {whole}, {scalar.result} %y{lane}, i32 {lane}")
+            whole = f"%v{lane}"
+        lines.append(f"%r = bitcast {vector} {whole} to {vector}")
+        return self._call(Snippet(vector, tuple(types), "; ".join(lines)), values)
+
+    def _scalar(self, operation: str, result: str, operands: tuple[str, ...], tail: str) -> Snippet:
+        """`tail` is the text that follows an intrinsic's operands."""
+        carriers = tuple(map(_carrier, operands))
+        if body := SIGN_OPERATIONS.get(operation.removeprefix("llvm.")):
+            return Snippet("i16", carriers, body)
+        lines = [
+            f"%w{x} = call double @host.from.{t}(i16 %{x})"
+            if t in SHORTS
+            else f"%w{x} = bitcast {t} %{x} to {t}"
+            for t, x in zip(operands, "abc")
+        ]
+        call = self._call(_in_double(operation, result, operands, tail), ["%wa", "%wb", "%wc"])
+        if result in SHORTS:
+            lines += [f"%y = {call}", f"%r = call i16 @host.to.{result}(double %y)"]
+        else:
+            lines += [f"%r = {call}"]
+        return Snippet(_carrier(result), carriers, "; ".join(lines))
 
     def _call(self, snippet: Snippet, values: list[str]) -> str:
         name = self.names.setdefault(snippet, f"exact.{len(self.names)}")
@@ -136,30 +155,31 @@ def _carrier(type_: str) -> str:
     return type_.replace("half", "i16").replace("bfloat", "i16")
 
 
-def _scalar(operation: str, result: str, operands: tuple[str, ...], tail: str) -> Snippet:
-    """`tail` is the text that follows the operands."""
-    name, t = operation.removeprefix("llvm."), operands[0]
-    plain = Snippet(result, operands, "")
+def _in_double(operation: str, result: str, operands: tuple[str, ...], tail: str) -> Snippet:
+    """The operation with double for each 16-bit type, such that rounding its result is like rounding once."""
+    name, given = operation.removeprefix("llvm."), operands[0]
+    r, *types = ("double" if type_ in SHORTS else type_ for type_ in (result, *operands))
+    t, signature = types[0], Snippet(r, tuple(types), "")
     if name in EXTREMA:
         return extremum(name, t)
-    if name in SIGN_OPERATIONS:
-        return Snippet("i16", ("i16",) * len(operands), SIGN_OPERATIONS[name])
-    if name in FUSED and BITS[t] == "i16":
-        widen = "; ".join(f"%w{x} = fpext {t} %{x} to double" for x in "abc")
-        return _rounded(
-            plain, f"{widen}; %y = call double @host.fma_to_odd(double %wa, double %wb, double %wc)"
+    if name in FUSED:
+        body = (
+            f"%r = call {t} @{'host.fma_to_odd' if given in SHORTS else 'llvm.fma'}({signature.arguments()})"
         )
-    if name in ("sitofp", "uitofp"):
+    elif name in ("sitofp", "uitofp"):
         widen = resize("%x", "%a", t, "i64", "sext" if name == "sitofp" else "zext")
-        return _rounded(plain, f"{widen}; %y = call double @host.{name}_to_odd(i64 %x)")
-    if name == operation:
-        return plain._replace(body=f"%r = {name} {t} {', '.join(['%a', '%b'][: len(operands)])}{tail}")
-    callee = "fma" if name in FUSED else name
-    return plain._replace(body=f"%r = call {result} @llvm.{callee}({plain.arguments()}{tail})")
-
-
-def _rounded(signature: Snippet, body: str) -> Snippet:
-    return signature._replace(body=f"{body}; %r = fptrunc double %y to {signature.result}")
+        body = f"{widen}; %r = call double @host.{name}_to_odd(i64 %x)"
+    elif name in ("fptosi", "fptoui"):
+        body = f"%r = {name} {t} %a to {r}"
+    elif name.endswith(("fpext", "fptrunc")):  # a constrained one only assumes its rounding mode
+        body = f"%r = {'bitcast' if t == r else 'fpext' if t == 'float' else 'fptrunc'} {t} %a to {r}"
+    elif name == "is.fpclass":
+        body = f"%x = fmul double %a, {CLASS_SCALES[given]}; %r = call i1 @{operation}(double %x{tail})"
+    elif name == operation:
+        body = f"%r = {name} {t} %a, %b"
+    else:
+        body = f"%r = call {r} @{operation}({signature.arguments()}{tail})"
+    return signature._replace(body=body)
 
 
 def extremum(operation: str, t: str) -> Snippet:

@@ -90,7 +90,7 @@ def _host_libdevice(bitcode: bytes) -> str:
     """The functions whose every instruction has a host definition. That covers all that MLIR calls."""
     module = HostModule(str(llvm.parse_bitcode(bitcode)))
     kept: set[str] = set()
-    for name in module.own:
+    for name in module.own - {"__nv_half2float"}:  # its intrinsic would need a C compiler's runtime
         reached = module.reach([name])
         if all(symbol.startswith("host.") for symbol in module.imports(reached)):
             kept |= reached

@@ -1,52 +1,36 @@
-; Arithmetic that the host lacks: the functions that LLVM's code generator calls by name, which a C compiler's
-; runtime would supply, and helpers that round exactly once to a 16-bit float.
+; Arithmetic that the host lacks: 16-bit floats, carried as i16, and what a C compiler's runtime would supply.
 
-define float @__extendhfsf2(half %x) {
-  %short = bitcast half %x to i16
-  %bits = zext i16 %short to i32
-  %magnitude = and i32 %bits, u0x7FFF
-  %aligned = shl i32 %magnitude, 13
-  %unbiased = bitcast i32 %aligned to float
-  %scaled = fmul float %unbiased, 0x46F0000000000000 ; 2^112, the difference of the biases
-  %finite = bitcast float %scaled to i32
-  %special = or i32 %aligned, u0x7F800000
-  %is.finite = icmp ult i32 %magnitude, u0x7C00
-  %unsigned = select i1 %is.finite, i32 %finite, i32 %special
-  %sign.low = xor i32 %bits, %magnitude
-  %sign = shl i32 %sign.low, 16
-  %signed = or i32 %unsigned, %sign
-  %result = bitcast i32 %signed to float
-  ret float %result
-}
-
-define double @__extendhfdf2(half %x) {
-  %single = call float @__extendhfsf2(half %x)
+define double @host.from.half(i16 %x) {
+  %bits = sext i16 %x to i32
+  %aligned = shl i32 %bits, 13
+  %fields = and i32 %aligned, u0x8FFFFFFF
+  %unbiased = bitcast i32 %fields to float
+  %finite = fmul float %unbiased, 0x46F0000000000000 ; 2^112, from the difference of the biases
+  %special.bits = or i32 %fields, u0x7F800000
+  %special = bitcast i32 %special.bits to float
+  %exponent = and i16 %x, u0x7C00
+  %is.special = icmp eq i16 %exponent, u0x7C00
+  %single = select i1 %is.special, float %special, float %finite
   %result = fpext float %single to double
   ret double %result
 }
 
-define half @__truncdfhf2(double %x) {
-  %bits = call i16 @narrow(double %x, i64 10, i64 15)
-  %result = bitcast i16 %bits to half
-  ret half %result
+define double @host.from.bfloat(i16 %x) {
+  %bits = zext i16 %x to i32
+  %aligned = shl i32 %bits, 16
+  %single = bitcast i32 %aligned to float
+  %result = fpext float %single to double
+  ret double %result
 }
 
-define bfloat @__truncdfbf2(double %x) {
-  %bits = call i16 @narrow(double %x, i64 7, i64 127)
-  %result = bitcast i16 %bits to bfloat
-  ret bfloat %result
+define i16 @host.to.half(double %x) {
+  %result = call i16 @narrow(double %x, i64 10, i64 15)
+  ret i16 %result
 }
 
-define half @__truncsfhf2(float %x) {
-  %wide = fpext float %x to double
-  %result = call half @__truncdfhf2(double %wide)
-  ret half %result
-}
-
-define bfloat @__truncsfbf2(float %x) {
-  %wide = fpext float %x to double
-  %result = call bfloat @__truncdfbf2(double %wide)
-  ret bfloat %result
+define i16 @host.to.bfloat(double %x) {
+  %result = call i16 @narrow(double %x, i64 7, i64 127)
+  ret i16 %result
 }
 
 ; The bits of the nearest 16-bit float with %fraction fraction bits and this %bias, ties to even.

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-BITS = {"half": "i16", "bfloat": "i16", "float": "i32", "double": "i64"}
+BITS = {"float": "i32", "double": "i64"}
 
 
 class Snippet(NamedTuple):
