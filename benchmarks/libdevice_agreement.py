@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-
 from gpudiff.backends.model import Array, Binary, Param, Program, Recipe
 from gpudiff.backends.runtime import Call, Runtime
 
@@ -138,7 +137,7 @@ def make(file: Path) -> None:
 
 
 def libdevice_calls(host: Runtime) -> Iterator[tuple[Case, Binary]]:
-    """Releases differ in the ops that they know and in those that they give to libdevice, so all are asked."""
+    """Releases differ in the ops that they give to libdevice, so all are asked."""
     from gpudiff.backends.lowering import lower
     from gpudiff.backends.mlir_opt import MalformedProgram
     from gpudiff.backends.toolchain import open_toolchain, releases_at_hand

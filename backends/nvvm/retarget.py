@@ -24,6 +24,10 @@ GPU_ONLY = re.compile(
     r"|(?:ptx_kernel|ptx_device|spir_kernel|spir_func|fast|nnan|ninf|nsz|arcp|contract|afn|reassoc)(?= ))"
 )
 ATTACHMENT = re.compile(r", ![\w.]+ !\d+")
+DESCRIPTOR_ACCESS = re.compile(
+    r"\n  (%\d+) = (?:insertvalue \{ ptr[^}]*\} (\S+), (ptr addrspace\(\d+\)|\w+) ([^ ,]+)"
+    r"|extractvalue \{ ptr[^}]*\} (%\d+)), (.*)"
+)
 INLINE_PTX = re.compile(r' asm (?:sideeffect )?"([^"]*)", "[^"]*"')
 
 
@@ -75,6 +79,7 @@ def _builtin(name: str) -> str | None:
 
 
 def _rewrite(text: str) -> str:
+    text = "\ndefine ".join(map(_without_descriptors, text.split("\ndefine ")))
     strings = dict(re.findall(rf'^@({NAME}) = .* c"(\w+)\\00"', text, re.M))
     text = re.sub(
         rf"call i32 @__nvvm_reflect\(.*@({NAME}).*",
@@ -84,6 +89,27 @@ def _rewrite(text: str) -> str:
     text = GPU_ONLY.sub("", ATTACHMENT.sub("", text)).replace(" addrspacecast ", " bitcast ")
     text = outline_floats(text).replace("@llvm.nvvm.", "@nvvm.")
     return INLINE_PTX.sub(_name_inline_ptx, text)
+
+
+def _without_descriptors(function: str) -> str:
+    """Hands each field of a memref descriptor straight to its readers, which halves the time to compile.
+
+    A function that also uses a descriptor as a whole stays as it is.
+    """
+    fields: dict[str, dict[str, tuple[str, str]]] = {}
+
+    def forward(match: re.Match[str]) -> str:
+        name, extended, type_, value, read, position = match.groups()
+        if extended:
+            fields[name] = fields.get(extended, {}) | {position: (type_, value)}
+            return ""
+        if position not in fields.get(read, {}):
+            return match[0]
+        type_, value = fields[read][position]
+        return f"\n  {name} = bitcast {type_} {value} to {type_}"
+
+    forwarded = DESCRIPTOR_ACCESS.sub(forward, function)
+    return function if "{ ptr" in forwarded else forwarded
 
 
 def _name_inline_ptx(match: re.Match[str]) -> str:

@@ -98,7 +98,8 @@ def ids():
 def mirror(items):
     shared = f"memref<{items}xi32, 3>"
     body = (
-        f"memref.store %x, %shared[%t] : {shared}; gpu.barrier; %last = arith.constant {items - 1} : index; "
+        f"memref.store %x, %shared[%t] : {shared}; gpu.barrier; "
+    body += f"%last = arith.constant {items - 1} : index; "
     )
     body += f"%other = arith.subi %last, %t : index; %y = memref.load %shared[%other] : {shared}; "
     body += "%r = arith.addi %y, %s : i32"
