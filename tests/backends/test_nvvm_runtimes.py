@@ -9,7 +9,6 @@ import sys
 
 import numpy as np
 import pytest
-
 from gpudiff.backends.lowering import lower
 from gpudiff.backends.model import Binary, CannotTest, Param, Program, Recipe
 from gpudiff.backends.nvvm.cuda import CudaRuntime, cuda_devices
@@ -97,10 +96,8 @@ def ids():
 
 def mirror(items):
     shared = f"memref<{items}xi32, 3>"
-    body = (
-        f"memref.store %x, %shared[%t] : {shared}; gpu.barrier; "
+    body = f"memref.store %x, %shared[%t] : {shared}; gpu.barrier; "
     body += f"%last = arith.constant {items - 1} : index; "
-    )
     body += f"%other = arith.subi %last, %t : index; %y = memref.load %shared[%other] : {shared}; "
     body += "%r = arith.addi %y, %s : i32"
     program = kernel(f"mirror{items}", body, block=(items, 1, 1), workgroup_bytes=(4 * items,))
@@ -124,7 +121,8 @@ def test_shuffles(runtime):
 
 def test_a_full_shuffle_waits_for_lanes_that_first_shuffle_among_themselves(runtime):
     body = (
-        "%lane = gpu.lane_id; %half = arith.constant 16 : index; %low = arith.cmpi ult, %lane, %half : index; "
+        "%lane = gpu.lane_id; %half = arith.constant 16 : index; "
+        "%low = arith.cmpi ult, %lane, %half : index; "
         "%y = scf.if %low -> i32 {; %z, %v = gpu.shuffle xor %x, %c1, %c16 : i32; scf.yield %z : i32; "
         "} else {; scf.yield %x : i32; }; %r, %w = gpu.shuffle xor %y, %c16, %c32 : i32"
     )
