@@ -51,6 +51,7 @@ class _Chunk:
     items: Batch
     first_lines: list[int]  # where each program starts in the input
     output: str = ""
+    stderr: str = ""
     failure: Failure | None = None
 
 
@@ -122,7 +123,7 @@ class PassRun:
         if self.lowering.trace and self.verifies:
             self._record(items[0], source, arguments, ran)
         if len(modules) == 1:
-            chunks[0].output = ran.text
+            chunks[0].output, chunks[0].stderr = ran.text, ran.stderr
             chunks[0].failure = None if ran.ok else self._failure_alone(source, items, ran)
             return chunks
         outputs = ran.text.split(f"{SPLIT_MARKER}\n")
@@ -134,7 +135,8 @@ class PassRun:
             if output.strip():
                 chunk.output = output
             elif errors and (len(errors) < len(said) or _NEWER_SYNTAX.search(errors[0])):
-                chunk.failure = self._diagnosed("".join(errors), parsed=len(errors) < len(said))
+                chunk.stderr = "".join(errors)
+                chunk.failure = self._diagnosed(chunk.stderr, parsed=len(errors) < len(said))
             else:  # a crash or bad input, of which only a run of its own tells more
                 chunks[index] = self._run([chunk.items])[0]
         return chunks
@@ -167,12 +169,16 @@ class PassRun:
         raise MalformedProgram(f"{parsed.stderr}\n{source}")
 
     def _diagnosed(self, diagnostics: str, parsed: bool) -> Failure:
-        failure = diagnosed(self.stage, diagnostics)
+        failure = diagnosed(self.stage, re.sub(f"{mlir_text.POSITION}: ", "", diagnostics))
         return failure if parsed else replace(failure, kind="unsupported")
 
     def _read(self, chunk: _Chunk) -> dict[Item, Outcome]:
         if chunk.failure:
-            return {item: Outcome(failure=chunk.failure) for item in chunk.items}
+            rejected = mlir_text.rejected_by_line(chunk.stderr) if self._locates else {}
+            return {
+                item: Outcome(None, chunk.failure, mlir_text.conversions(item.source, first_line, rejected))
+                for item, first_line in zip(chunk.items, chunk.first_lines)
+            }
         lowering = self.lowering
         op = lowering.module_op if self.converts else "gpu.module"
         became = mlir_text.ops_by_line(_converted_text(chunk.output, op)) if self._locates else {}
@@ -224,5 +230,5 @@ def _diagnostics_by_chunk(stderr: str, source: str) -> list[list[str]]:
     found = list(_DIAGNOSTIC.finditer(stderr))
     for start, end in zip(found, [*(match.start() for match in found[1:]), len(stderr)]):
         line = max(mlir_text.line_of(start[1], start[2]), int(start[1] or 0))
-        chunks[bisect_right(markers, line)].append(stderr[start.end() - len("error: ") : end])
+        chunks[bisect_right(markers, line)].append(stderr[start.start() : end])
     return chunks

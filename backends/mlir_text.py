@@ -115,6 +115,12 @@ def ops_by_line(located: str) -> dict[int, list[str]]:
     return became
 
 
+def rejected_by_line(diagnostics: str) -> dict[int, list[str]]:
+    """LLVM ops that one pass made of a line and a later one rejected, so that no output shows them."""
+    rejections = re.findall(rf"{POSITION}: error: failed to legalize operation '(llvm\.[\w.]+)'", diagnostics)
+    return {line_of(offset, line): [op] for offset, line, op in rejections}
+
+
 def conversions(source: str, first_line: int, became: dict[int, list[str]]) -> list[Conversion]:
     found = []
     for number, line in enumerate(source.split("\n"), first_line):

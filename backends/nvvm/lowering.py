@@ -24,7 +24,7 @@ ALL_IN_ONE = "gpu-lower-to-nvvm-pipeline"
 
 _PATTERN_DIALECTS = ("arith", "math", "memref", "index", "cf", "func", "ub")
 _LLVM_TYPES = {"float": "f32", "double": "f64", "half": "f16", "void": "", "ptr": "!llvm.ptr"}
-_HELPERS = MATRIX_HELPERS | VIEW_HELPERS | DIVISION_HELPER | VECTOR_HELPER
+_HELPERS = MATRIX_HELPERS | VIEW_HELPERS | DIVISION_HELPER
 
 
 def _passes(options: str = "", rest: Sequence[str] = ("gpu.module(convert-to-llvm)",)) -> tuple[str, ...]:
@@ -58,7 +58,7 @@ module attributes {{transform.with_named_sequence}} {{
 """
     description = f"transform dialect, the libdevice patterns at a higher benefit and listed {where}"
     return Variant(
-        description, ("gpu.module(convert-scf-to-cf)", *TRANSFORM_PASSES, *CLEAN_UP[1:]), transform=script
+        description, ("gpu.module(convert-scf-to-cf)", *TRANSFORM_PASSES, *CLEAN_UP), transform=script
     )
 
 
@@ -93,7 +93,11 @@ class NvvmLowering(LlvmLowering):
     always_record_conversions = True
 
     def with_helpers(self, source: str) -> list[str]:
-        return [*helpers_for(source, _HELPERS), *self.variant.passes]
+        passes = list(self.variant.passes)
+        # This helper knows only a 64-bit index. With another, it gets what convert-gpu-to-nvvm leaves.
+        at = 0 if self.index_width == 64 else -len(CLEAN_UP)
+        passes[at:at] = helpers_for(source, VECTOR_HELPER)
+        return [*helpers_for(source, _HELPERS), *passes]
 
     def passes(self, source: str) -> list[str]:
         """Serializing would need ptxas, and stripping locations would lose what became of each op."""
