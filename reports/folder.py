@@ -127,7 +127,7 @@ def refusal(file: Path, error: ValidationError, remedy: str) -> BadFolder:
     return BadFolder(f"{file} is not valid ({place and f'{place}: '}{faults[0]['msg']}). {remedy}")
 
 
-def _load(model: type[Model], given: Path, name: str, wanted: str) -> Model:
+def load_model(model: type[Model], given: Path, name: str, wanted: str) -> Model:
     file = given
     try:
         file = given / name if given.is_dir() else given
@@ -139,7 +139,7 @@ def _load(model: type[Model], given: Path, name: str, wanted: str) -> Model:
 
 
 def load_finding(folder: Path) -> Finding:
-    return _load(Finding, folder, "finding.json", "a finding's folder, such as RUN/findings/ID")
+    return load_model(Finding, folder, "finding.json", "a finding's folder, such as RUN/findings/ID")
 
 
 def run_folder(given: Path) -> Path:
@@ -149,7 +149,7 @@ def run_folder(given: Path) -> Path:
 
 def load_run(given: Path) -> Run:
     """The run, with the findings that were saved or reduced after run.json was last written."""
-    run = _load(Run, given, "run.json", "the folder that a run wrote")
+    run = load_model(Run, given, "run.json", "the folder that a run wrote")
     findings = {finding.id: finding for finding in run.findings}
     parent = run_folder(given) / "findings"
     folders = {aside.name[1:].removesuffix(".old"): aside for aside in parent.glob(".*.old")}

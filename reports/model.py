@@ -17,6 +17,7 @@ class Toolchain(BaseModel):
     spec: str | None = None  # what `--mlir` was given
     opt_tool: str = "mlir-opt"
     plugins: list[str] = []
+    fingerprint: str = ""  # tells a rebuilt toolchain from the one that ran
     note: str = ""
 
 
@@ -148,6 +149,7 @@ class Run(BaseModel):
     seconds: float = 0
     seed: int | None = None
     toolchain: Toolchain
+    recipes: list[Recipe] = []  # the lowering that the user chose, for each path
     kernels: int = 0
     ops: int = 0
     paths: dict[str, PathStats] = {}  # by path; a second device on a path is "path@device"
