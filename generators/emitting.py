@@ -4,7 +4,6 @@ from functools import cache
 from math import prod
 from typing import Any, NamedTuple
 
-
 from .inputs import Fill
 from .ir import Block, Kernel, Op, Triple, Value
 from .types import INDEX, AnyType, MemRef, Type
@@ -110,8 +109,8 @@ class Emitter:
         buffer = self.argument(MemRef(stored.scalar, shape), fill, shape)
         return [[buffer, *indices, self.index(lane)] for lane in range(stored.lanes)]
 
-    def load(self, type_: Type, fill: Fill) -> Value:
-        stored = type_.of(stored_element(type_.element))
+    def load(self, type_: Type, fill: Fill, stored_as: str | None = None) -> Value:
+        stored = type_.of(stored_as or stored_element(type_.element))
         slots = self.slots(stored, fill._replace(element=type_.element))
         value, *others = [self.value("memref.load", slot, slot[0].memref.element) for slot in slots]
         if value.type != stored:

@@ -82,6 +82,9 @@ def anything(rng: np.random.Generator, fill: Fill, count: int, position: int | N
     is_float = fill.element in FLOAT_DTYPES
     values = random_floats(rng, fill, count) if is_float else random_integers(rng, fill.element, count)
     pool = edges(fill.element)
+    if position == 0 and number_width(fill.element) == 16 and count == 2**16:  # room for every value
+        every = np.arange(count).astype(np.int16)
+        return every.view(values.dtype) if is_float else every.astype(np.int64)
     if position is not None and position < 2:
         crossed = np.arange(min(count, len(pool) ** 2))
         values[: len(crossed)] = pool[crossed // len(pool) ** position % len(pool)]

@@ -37,6 +37,10 @@ class Case:
             shareable=not kernel.preamble,
         )
 
+    @property
+    def text(self) -> str:
+        return self._program.text
+
     def program(self, name: str) -> Program:
         return replace(self._program, name=name, text=self._program.text.replace(PLACEHOLDER, name))
 

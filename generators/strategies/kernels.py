@@ -16,6 +16,7 @@ from ..types import Array
 from .builder import Builder, Profile
 from .idioms import idiom
 from .language import CONSTRUCTS, draw_feature
+from .matrices import MATRIX_OPS, draw_matmul, matrix_launch
 
 MAX_DEPTH = 2
 TAP_PERCENT = {True: 50, False: 15}  # by whether the value is a float: only float sets widen along a chain
@@ -61,14 +62,21 @@ def step(b: Builder) -> None:
         b.store(latest)
 
 
-def build(below: Callable[[int], int], profile: Profile) -> Drawn:
-    b = Builder(below, profile, step)
-    fewest, most = profile.sizes
+def grow(b: Builder) -> None:
+    fewest, most = b.profile.sizes
     for _ in range(3 * most):  # loads and ids do not count toward the size
         step(b)
         if b.size >= most or (b.size >= fewest and not b.chance(80)):
             break
     b.store_unused()
+
+
+def build(below: Callable[[int], int], profile: Profile) -> Drawn:
+    b = Builder(below, profile, step)
+    if profile.features[0].op in MATRIX_OPS:
+        draw_matmul(b, b.pick(profile.features))
+    else:
+        grow(b)
     return Drawn(b.finish(), b.fills, below(2**32), coverage=tuple(b.coverage))
 
 
@@ -103,9 +111,11 @@ def draw_batch(strategy: st.SearchStrategy[Drawn], seed: str, count: int) -> lis
 
 def probe(feature: Feature, subgroup_size: int, launch: Launch = PROBE_LAUNCH) -> Drawn:
     """The feature alone, on inputs of its own. It is the same kernel in every run."""
+    is_matrix = feature.op in MATRIX_OPS
+    launch = matrix_launch(subgroup_size) if is_matrix else launch
     b = Builder(
         Random(str(feature)).randrange, Profile(launch, (), frozenset(), frozenset(), subgroup_size), step
     )
-    draw_feature(b, feature)
+    (draw_matmul if is_matrix else draw_feature)(b, feature)
     b.store_unused()
     return Drawn(b.finish(), b.fills, 0, crossed=True)

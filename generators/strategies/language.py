@@ -76,7 +76,7 @@ CONSTRUCTS: dict[str, Construct] = {
     ),
     **{name: Construct(parallel.identifier, INDEX_ONLY, ("x", "y", "z")) for name in ID_OPS},
     **{name: Construct(parallel.identifier, INDEX_ONLY) for name in SUBGROUP_ID_OPS},
-    "gpu.barrier": Construct(parallel.exchange, WORDS, ("attribution", "alloc"), uniform=True),
+    "gpu.barrier": Construct(parallel.exchange, WORDS, tuple(parallel.WORKGROUP_SPACES), uniform=True),
     "gpu.shuffle": Construct(parallel.shuffle, WORDS, ("xor", "idx", "down", "up"), uniform=True),
     "gpu.subgroup_reduce": Construct(
         parallel.reduce, of_kind(scalars("i32", "f32", "i64", "f16")), KINDS, True

@@ -9,6 +9,9 @@ from ..ir import Value
 from ..types import I1, I32, INDEX, MemRef
 from .builder import ANY, Builder
 
+# No one way to declare workgroup memory works on every path.
+WORKGROUP_SPACES = {"attribution": "3", "named attribution": "#gpu.address_space<workgroup>", "alloc": "3"}
+
 
 def identifier(b: Builder, feature: Feature) -> None:
     attrs = {"dimension": feature.mode} if feature.mode else {}
@@ -19,11 +22,12 @@ def identifier(b: Builder, feature: Feature) -> None:
 def exchange(b: Builder, feature: Feature) -> None:
     """Each work-item writes its element of workgroup memory, and after a barrier reads another's."""
     size = prod(b.launch.block)
-    if feature.mode == "attribution":
-        buffer = Value(MemRef(feature.type, (size,), space="#gpu.address_space<workgroup>"))
-        b.kernel.workgroup.append(buffer)
+    memref = MemRef(feature.type, (size,), space=WORKGROUP_SPACES[feature.mode])
+    if feature.mode == "alloc":
+        buffer = b.value("memref.alloc", [], memref)
     else:
-        buffer = b.value("memref.alloc", [], MemRef(feature.type, (size,), space="3"))
+        buffer = Value(memref)
+        b.kernel.workgroup.append(buffer)
     local = b.linear(tuple(axis for axis in axes_of(b.launch) if axis[0] == "gpu.thread_id"))
     b.emit("memref.store", [b.operand(feature.type), buffer, local])
     b.emit("gpu.barrier", [])

@@ -1,0 +1,1 @@
+"""The search: what to test next, who tests it, and what came of it."""

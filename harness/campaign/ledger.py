@@ -1,0 +1,91 @@
+"""The run as it stands: sums results, files findings, and keeps the folder up to date."""
+
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from ...reports.baseline import Baseline, apply_baseline
+from ...reports.bug_report import bug_report
+from ...reports.folder import save_finding, save_run
+from ...reports.model import Finding, Run
+from ...reports.terminal import Progress
+from ..outcomes import Lane
+from ..triage.dossier import Record
+from ..triage.sightings import Conclusion, Sighting, as_drafted
+from .tasks import Result
+
+COUNTS = ("executed", "unsupported", "failed", "withheld", "elements", "bounded", "allowed")
+MOST_LISTED = 40  # ops or types of one finding
+
+
+def united(first: list[str], second: list[str]) -> list[str]:
+    return list(dict.fromkeys(first + second))[:MOST_LISTED]
+
+
+class Ledger:
+    def __init__(
+        self, run: Run, folder: Path, lanes: Sequence[Lane], baseline: Baseline, progress: Progress
+    ) -> None:
+        self.run, self.folder, self.lanes, self.baseline, self.progress = (
+            run,
+            folder,
+            lanes,
+            baseline,
+            progress,
+        )
+        self.findings: dict[str, Finding] = {finding.id: finding for finding in run.findings}
+        self.origin = time.monotonic() - run.seconds
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self.origin
+
+    def add(self, result: Result) -> None:
+        self.run.kernels += result.kernels
+        self.run.ops += result.ops
+        self.run.notes += [note for note in result.notes if note not in self.run.notes]
+        for lane, stats in result.stats.items():
+            total = self.run.paths[lane.label(self.lanes)]
+            for name in COUNTS:
+                setattr(total, name, getattr(total, name) + getattr(stats, name))
+        for conclusion in result.conclusions:
+            self.conclude(conclusion)
+
+    def conclude(self, conclusion: Conclusion) -> None:
+        if conclusion.id not in self.findings:
+            assert conclusion.record
+            conclusion.record.finding.count = 0
+            self.file(conclusion.record)
+        finding = self.findings[conclusion.id]
+        finding.count += conclusion.count
+        finding.ops = united(finding.ops, conclusion.ops)
+        finding.types = united(finding.types, conclusion.types)
+
+    def file(self, record: Record) -> None:
+        finding = record.finding
+        finding.first_seen = round(self.seconds, 1)
+        self.findings[finding.id] = finding
+        self.run.findings.append(finding)
+        apply_baseline(self.run, self.baseline)
+        save_finding(self.folder, finding, record.files | {"report.md": bug_report(finding)})
+        self.progress.announce(finding)
+
+    def file_untriaged(self, sightings: Sequence[Sighting]) -> None:
+        """Sightings for which no time was left. One that looks like a finding on file is counted with that."""
+        for sighting in sightings:
+            conclusion, draft = as_drafted(sighting), sighting.draft.finding
+            alike = (
+                finding.id
+                for finding in self.run.findings
+                if finding.kind == draft.kind
+                and (finding.path == draft.path or finding.recipe.pre_passes)
+                and set(finding.ops) & {*draft.ops, sighting.fault.op}
+                and (sighting.fault.is_value or finding.symptom == draft.symptom)
+            )
+            if conclusion.id not in self.findings and (name := next(alike, None)):
+                conclusion = Conclusion(name, sighting.count, [], [])
+            self.conclude(conclusion)
+
+    def save(self) -> None:
+        self.run.seconds = round(self.seconds, 1)
+        save_run(self.folder, self.run)

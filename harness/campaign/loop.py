@@ -1,0 +1,99 @@
+"""Keeps the workers busy until the budget is spent."""
+
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, wait
+
+from ...backends.model import CannotTest
+from ...reports.model import Moment
+from .planner import Planner
+from .tasks import Batch, Result, Survey, Triage
+from .workers import Task, perform
+
+POLL_SECONDS = 0.5
+SAVE_SECONDS = 3
+GRACE_SECONDS = 2.5
+MOST_MOMENTS = 400
+ACTIVITIES = {Batch: "fuzzing", Survey: "probing", Triage: "reducing"}
+
+
+def window(planner: Planner, issued: int) -> int:
+    """How many tasks may be out at once, and so how late their feedback comes.
+
+    Without a clock that depends on the count of tasks alone, and results are taken in order. Then any number
+    of workers plans the same tasks.
+    """
+    return min(32, 4 + issued // 16) if planner.budget.seconds is None else planner.slots
+
+
+def run_campaign(planner: Planner, executor: Executor, slots: int) -> None:
+    ledger, setup = planner.ledger, planner.setup
+    planner.slots = slots
+    out: dict[Future[Result], Task] = {}
+    issued, saved = 0, 0.0
+    try:
+        while True:
+            while len(out) < window(planner, issued) and (task := planner.next_task()):
+                out[executor.submit(perform, setup.choices.tools, setup.toolchain.version, task)] = task
+                issued += 1
+            # A run that has nothing to show yet goes on past its time.
+            if not out or (
+                planner.remaining < -GRACE_SECONDS and (ledger.run.kernels or planner.backlog.waiting)
+            ):
+                return
+            awaited = list(out)[:1] if planner.budget.seconds is None else out
+            for future in wait(awaited, POLL_SECONDS, FIRST_COMPLETED).done:
+                planner.absorb(out.pop(future), future.result())
+            activities = dict.fromkeys(ACTIVITIES.get(type(task), "replaying") for task in out.values())
+            ledger.progress.update(ledger.run, ", ".join(activities))
+            if ledger.seconds > saved + SAVE_SECONDS:
+                saved = ledger.seconds
+                checkpoint(planner)
+    except BrokenExecutor as error:
+        raise CannotTest(
+            "a worker process was killed. If the machine ran out of memory, lower --jobs."
+        ) from error
+    finally:
+        ledger.file_untriaged(planner.backlog.in_triage + planner.backlog.waiting)
+        describe_support(planner)
+        checkpoint(planner)
+
+
+def checkpoint(planner: Planner) -> None:
+    run = planner.ledger.run
+    moment = Moment(
+        seconds=round(planner.ledger.seconds, 1),
+        kernels=run.kernels,
+        findings=len(run.findings),
+        covered=int(planner.covered.sum()),
+    )
+    # Spaced more widely as the run grows, so that its file does not.
+    if (
+        len(run.timeline) > 1
+        and moment.seconds - run.timeline[-2].seconds < moment.seconds / MOST_MOMENTS * 10
+    ):
+        run.timeline.pop()
+    run.timeline.append(moment)
+    if not planner.sweeps:
+        planner.memory.save(planner.ledger.folder, planner.packed_coverage)
+    planner.ledger.save()
+
+
+def describe_support(planner: Planner) -> None:
+    """The matrix, and what the probes say was not tested."""
+    run = planner.ledger.run
+    run.stale = sorted(set(run.stale) - planner.ledger.findings.keys())
+    run.matrix = []
+    for lane in planner.setup.lanes:
+        known = planner.swarm.base_support(lane).known
+        label = lane.label(planner.setup.lanes)
+        for feature, probed in known.items():
+            finding = planner.backlog.resolved_probes.get((lane, feature), "")
+            run.matrix.append(probed.cell.model_copy(update={"path": label, "finding": finding}))
+        ran = [feature for feature, probed in known.items() if probed.cell.status != "unsupported"]
+        lacks = {
+            "Ops that it declines": {feature.op for feature in known} - {feature.op for feature in ran},
+            "Types that it declines": {f.type.element for f in known} - {f.type.element for f in ran},
+        }
+        untested = planner.untested(lane)
+        untested += [f"{what}: {', '.join(sorted(names))}." for what, names in lacks.items() if names]
+        if unprobed := sum(len(features) for at, _, features in planner.surveys if at == lane):
+            untested.append(f"{unprobed} combinations of op, type and pipeline, which a longer run reaches.")

@@ -1,0 +1,214 @@
+"""Decides the next task from the results so far."""
+
+import math
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import astuple, dataclass, replace
+from itertools import zip_longest
+from random import Random
+
+import numpy as np
+
+from ...backends.narrowing import runs
+from ...backends.pipelines import has_pass, variants
+from ...generators.features import Feature
+from ...generators.strategies.matrices import matrix_features
+from ..outcomes import Lane
+from ..triage.dossier import Record
+from .backlog import Backlog
+from .ledger import Ledger
+from .memory import Memory
+from .replays import Replay, Reproducer
+from .selection import Selection
+from .setup import Setup
+from .support import Support
+from .swarm import PASSES, Swarm
+from .tasks import Batch, Result, Survey, Triage
+from .workers import Task
+
+BATCH_SIZE = 256
+FIRST_BATCH_SIZE = 64  # doubles with each batch, so that a short run has results too
+SURVEY_SIZE = 200
+SURVEYS_PER_BATCH = 6
+TRIAGE_SHARE = 0.6  # of a timed run's worker time, at the most
+REDUCE_SECONDS = 30  # for one task of a timed run
+REPLAY_SIZE = 50
+
+
+@dataclass(frozen=True)
+class Budget:
+    """A run ends at the first of its limits. Under `kernels` alone, nothing depends on the clock."""
+
+    seconds: float | None = None
+    kernels: int | None = None
+
+
+class Planner:
+    def __init__(
+        self, setup: Setup, selection: Selection, ledger: Ledger, memory: Memory, budget: Budget, stream: str
+    ) -> None:
+        """`stream` seeds the batches. Without a budget of kernels, the run is a sweep."""
+        self.setup, self.selection, self.ledger, self.memory = setup, selection, ledger, memory
+        self.budget, self.stream = budget, stream
+        self.sweeps = budget.kernels == 0
+        self.backlog = Backlog()
+        self.covered = memory.covered()
+        self.tolerated: frozenset[str] = frozenset()
+        self.kept: dict[str, Record] = {}  # a corpus's findings, until their replay
+        self.replays: deque[Replay] = deque()
+        self.supports: dict[tuple[Lane, str], Support] = {}
+        self.surveys = deque(self.plan_surveys())
+        choices = setup.choices
+        own_passes = choices.pre_passes is not None or any(
+            r.pipeline or r.transform for r in setup.recipes.values()
+        )
+        passes = (
+            [] if own_passes or self.sweeps else [name for name in PASSES if has_pass(setup.toolchain, name)]
+        )
+        self.swarm = Swarm(selection, setup.targets, setup.recipes, self.supports, passes)
+        self.planned = ledger.run.kernels
+        self.surveys_due = SURVEYS_PER_BATCH
+        self.unheard = set(setup.lanes)  # lanes whose first survey is still out
+        self.triage_seconds = 0.0
+        self.kernel_seconds = 0.04  # a running estimate
+        self.slots = 1
+
+    def plan_surveys(self) -> Iterator[tuple[Lane, str, list[Feature]]]:
+        """Each lane's own recipe from the plainest features on, and then its other variants."""
+        own: list[list[tuple[Lane, str, list[Feature]]]] = []
+        others: list[list[tuple[Lane, str, list[Feature]]]] = []
+        toolchain, choices = self.setup.toolchain, self.setup.choices
+        for lane, recipe in self.setup.recipes.items():
+            target = self.setup.targets[lane]
+            matrices = [
+                f
+                for op in self.selection.matrix_ops
+                for f in matrix_features(op, map(astuple, target.matrices))
+            ]
+            probes = [*self.selection.probes, *matrices]
+            own.append(
+                [(lane, recipe.variant, list(part)) for part in runs(probes, SURVEY_SIZE)] if probes else []
+            )
+            names: list[str] = []
+            if (
+                choices.pipeline is None
+                and choices.transform is None
+                and not self.sweeps
+                and self.selection.features
+            ):
+                for name, why in variants(toolchain, lane.path).items():
+                    if why:
+                        self.untested(lane).append(f"The pipeline {name}, which this toolchain lacks.")
+                    elif name != recipe.variant:
+                        names.append(name)
+            others.append([(lane, name, list(self.selection.variant_probes)) for name in names])
+            for name in (recipe.variant, *names):
+                self.supports[lane, name] = Support(toolchain, target, replace(recipe, variant=name))
+        return (survey for lists in (own, others) for row in zip_longest(*lists) for survey in row if survey)
+
+    def untested(self, lane: Lane) -> list[str]:
+        return self.ledger.run.paths[lane.label(self.setup.lanes)].untested
+
+    def queue_replays(self, reproducers: list[Reproducer]) -> None:
+        ours = [reproducer for reproducer in reproducers if reproducer.lane in self.setup.lanes]
+        self.replays += map(Replay, map(list, runs(ours, REPLAY_SIZE) if ours else []))
+
+    @property
+    def remaining(self) -> float:
+        return math.inf if self.budget.seconds is None else self.budget.seconds - self.ledger.seconds
+
+    @property
+    def packed_coverage(self) -> bytes:
+        return np.packbits(self.covered, bitorder="little").tobytes()
+
+    def next_task(self) -> Task | None:
+        """None if there is nothing to do until another result is in."""
+        if self.replays:
+            return self.replays.popleft()
+        if task := self.next_triage():
+            return task
+        # The end of a timed run is kept for the triage of what the last tasks found.
+        reserve = 0 if self.budget.seconds is None else min(15, 0.1 * self.budget.seconds)
+        seconds = self.remaining - reserve if self.ledger.run.kernels else max(self.remaining, 1)
+        wanted = math.inf if self.budget.kernels is None else self.budget.kernels - self.planned
+        if seconds <= 0 or (wanted <= 0 and not self.sweeps):
+            return None
+        if not self.sweeps and not self.unheard and not (self.surveys and self.surveys_due):
+            if task := self.next_batch(
+                int(min(wanted, max(8, seconds / self.kernel_seconds / 2), BATCH_SIZE))
+            ):
+                return task
+        return self.next_survey()
+
+    def next_triage(self) -> Triage | None:
+        seconds = math.inf
+        if self.budget.seconds is not None:
+            share = TRIAGE_SHARE * self.budget.seconds * self.slots - self.triage_seconds
+            seconds = min(REDUCE_SECONDS, self.remaining / 2, share)
+        if self.unheard or seconds <= 0 or (self.memory.batches == 0 and self.remaining < 20):
+            return None
+        sightings = self.backlog.take()
+        return (
+            Triage(sightings, self.setup.lanes, frozenset(self.ledger.findings), seconds)
+            if sightings
+            else None
+        )
+
+    def next_survey(self) -> Survey | None:
+        if not self.surveys:
+            return None
+        lane, variant, features = self.surveys.popleft()
+        recipe, base = self.setup.recipes[lane], self.swarm.base_support(lane)
+        if variant != recipe.variant:  # what fails already has nothing more to show
+            features = [f for f in features if f not in base.known or base.known[f].usable]
+        settled = {} if self.sweeps else self.supports[lane, variant].settled(features)
+        self.surveys_due = max(0, self.surveys_due - 1)
+        if self.remaining < 20 and not self.memory.batches and lane == self.setup.lanes[-1]:
+            self.surveys_due = 0
+        return Survey(lane, replace(recipe, variant=variant), features, settled, self.sweeps)
+
+    def next_batch(self, most: int) -> Batch | None:
+        seed = f"{self.stream}/{self.memory.batches}"
+        lessons = [
+            lesson
+            for name, some in self.memory.lessons.items()
+            if name in self.ledger.findings
+            for lesson in some
+        ]
+        plan = self.swarm.plan(Random(seed), lessons)
+        if plan is None:
+            return None
+        size = min(most, FIRST_BATCH_SIZE << min(self.memory.batches, 8), plan.most_kernels)
+        self.memory.batches += 1
+        self.planned += size
+        self.surveys_due = SURVEYS_PER_BATCH
+        plan = replace(plan, profile=replace(plan.profile, covered=self.packed_coverage))
+        withholding = [lesson for lesson in lessons if not lesson.bans_a_feature and not plan.repeats_faults]
+        return Batch(plan, seed, size, self.setup.lanes, withholding, self.tolerated)
+
+    def absorb(self, task: Task, result: Result) -> None:
+        self.ledger.add(result)
+        self.backlog.waiting += result.sightings
+        self.tolerated |= result.harmless
+        self.covered[result.coverage] = True
+        if isinstance(task, Survey):
+            self.supports[task.lane, task.recipe.variant].learn({f: result.probed[f] for f in task.features})
+            self.unheard.discard(task.lane)
+        elif isinstance(task, Batch):
+            self.planned -= task.size - result.kernels if result.kernels > task.size // 2 else 0
+            self.kernel_seconds += (result.seconds / max(task.size, 64) - self.kernel_seconds) / 4
+        elif isinstance(task, Triage):
+            self.triage_seconds += result.seconds
+            self.backlog.finish(task.sightings, result.conclusions)
+        for conclusion in result.conclusions:
+            if conclusion.lesson and conclusion.lesson not in (
+                lessons := self.memory.lessons.setdefault(conclusion.id, [])
+            ):
+                lessons.append(conclusion.lesson)
+        for name, fails in result.replayed.items():
+            if fails and name in self.kept and name not in self.ledger.findings:
+                self.ledger.file(self.kept.pop(name))
+            elif not fails and any(entry.id == name for entry in self.ledger.baseline.entries):
+                self.ledger.run.stale.append(name)
+        for conclusion in self.backlog.settle():
+            self.ledger.conclude(conclusion)

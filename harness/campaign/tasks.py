@@ -1,0 +1,172 @@
+"""The units of work. Each is plain data in and out, so that any process or machine can do it."""
+
+import time
+from collections import defaultdict
+from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple
+
+from ...backends.model import Recipe
+from ...generators.catalogue import ELEMENTWISE
+from ...generators.emitting import Launch
+from ...generators.features import Feature
+from ...generators.strategies.builder import Profile
+from ...generators.strategies.kernels import PROBE_LAUNCH, draw_batch, kernels, probe
+from ...reports.model import Cell, PathStats
+from ..bench import Bench
+from ..cases import Case, computing_ops
+from ..outcomes import Lane, Outcome
+from ..patterns import computing_parts
+from ..triage.sightings import Conclusion, Sighting, sighting_of, triage
+from ..triage.steering import Lesson, would_repeat
+from .support import Probed
+from .swarm import Plan
+
+EVERY_16_BIT_VALUE = Launch((1024, 1, 1), (64, 1, 1))
+FOLLOWED_PER_SIGNATURE = 2  # further kernels of a batch that fail alike are counted with the last
+
+
+@dataclass
+class Result:
+    kernels: int = 0
+    ops: int = 0
+    stats: dict[Lane, PathStats] = field(default_factory=dict)
+    sightings: list[Sighting] = field(default_factory=list)
+    conclusions: list[Conclusion] = field(default_factory=list)
+    probed: dict[Feature, Probed] = field(default_factory=dict)
+    harmless: set[str] = field(default_factory=set)  # symptoms of validation failures that change no result
+    coverage: list[int] = field(default_factory=list)
+    replayed: dict[str, bool] = field(default_factory=dict)  # by id: whether it still fails
+    notes: list[str] = field(default_factory=list)
+    seconds: float = 0
+
+    def stats_of(self, lane: Lane) -> PathStats:
+        return self.stats.setdefault(lane, PathStats(device=""))
+
+    def take(self, outcome: Outcome) -> None:
+        outcome.count_into(self.stats_of(outcome.lane))
+        self.harmless.update(failure.symptom for failure in outcome.lowered.failures if failure.harmless)
+
+
+class Survey(NamedTuple):
+    """Runs the probes of some features. A sweep measures errors too, and counts its probes as kernels."""
+
+    lane: Lane
+    recipe: Recipe
+    features: list[Feature]
+    settled: dict[Feature, Probed]
+    sweep: bool = False
+
+    def perform(self, bench: Bench) -> Result:
+        result = Result(probed=dict(self.settled))
+        features = [feature for feature in self.features if feature not in self.settled]
+        if not features:
+            return result
+        size = bench.target(self.lane).subgroup_size
+        drawn = [probe(feature, size, self.launch_of(feature)) for feature in features]
+        cases = [Case(one.kernel, one.inputs()) for one in drawn]
+        outcomes = bench.test(self.lane, self.recipe, cases, isolate=True, measure=self.sweep)
+        for feature, outcome in zip(features, outcomes):
+            result.take(outcome)
+            harmless = {failure.symptom for failure in outcome.lowered.failures if failure.harmless}
+            usable = outcome.verdict is not None and all(
+                fault.symptom in harmless for fault in outcome.faults
+            )
+            result.probed[feature] = Probed(cell=cell_of(feature, outcome), usable=usable)
+            result.sightings += [sighting_of(bench, outcome, fault, feature) for fault in outcome.faults]
+        if not self.sweep:
+            result.stats.clear()
+        return result
+
+    def launch_of(self, feature: Feature) -> Launch:
+        unary = feature.op in ELEMENTWISE and ELEMENTWISE[feature.op].form.operands == "T"
+        exhaustive = self.sweep and unary and feature.type.width == 16 and not feature.type.shape
+        return EVERY_16_BIT_VALUE if exhaustive else PROBE_LAUNCH
+
+
+def cell_of(feature: Feature, outcome: Outcome) -> Cell:
+    faults, accuracy = outcome.faults, outcome.verdict and outcome.verdict.accuracy
+    own = [conversion for conversion in outcome.lowered.conversions if conversion.op == feature.op]
+    cell = Cell(
+        op=feature.name,
+        type=feature.types,
+        path=outcome.lane.path,
+        status=faults[-1].kind if faults else "ok" if outcome.verdict else "unsupported",
+        lowering=", ".join(dict.fromkeys(part for conversion in own for part in computing_parts(conversion))),
+    )
+    if accuracy:
+        cell.error_ulp, cell.allowed_ulp = accuracy.largest, accuracy.allowed
+        cell.curve = list(accuracy.curve) if accuracy.largest and not feature.type.shape else []
+    return cell
+
+
+def draw_cases(profile: Profile, seed: str, count: int) -> tuple[list[Case], list[int]]:
+    """Distinct kernels with their inputs, and the combinations that they cover."""
+    cases: dict[str, Case] = {}
+    coverage: list[int] = []
+    for attempt in range(8):  # a tiny selection may not hold that many kernels
+        for drawn in draw_batch(kernels(profile), f"{seed}/{attempt}", count - len(cases)):
+            case = Case(drawn.kernel, drawn.inputs())
+            cases.setdefault(case.text, case)
+            coverage += drawn.coverage
+    return list(cases.values()), coverage
+
+
+def neighbours(profile: Profile, seed: str, count: int, text: str) -> list[Case]:
+    return [case for case in draw_cases(profile, seed, count)[0] if case.text != text]
+
+
+def sightings_in(bench: Bench, outcomes: list[Outcome]) -> list[Sighting]:
+    alike: dict[tuple[str, ...], list[Sighting]] = defaultdict(list)
+    for outcome in outcomes:
+        for fault in {fault.signature: fault for fault in outcome.faults}.values():
+            followed = alike[fault.signature]
+            if len(followed) < FOLLOWED_PER_SIGNATURE:
+                followed.append(sighting_of(bench, outcome, fault))
+            else:
+                followed[-1].count += 1
+    return [sighting for followed in alike.values() for sighting in followed]
+
+
+class Batch(NamedTuple):
+    """Draws random kernels and tests them on each lane of a plan."""
+
+    plan: Plan
+    seed: str
+    size: int
+    lanes: tuple[Lane, ...]  # the run's
+    lessons: list[Lesson]
+    tolerated: frozenset[str]
+
+    def perform(self, bench: Bench) -> Result:
+        cases, coverage = draw_cases(self.plan.profile, self.seed, self.size)
+        result = Result(len(cases), sum(len(computing_ops(case.kernel)) for case in cases), coverage=coverage)
+        repeats = [would_repeat(case.kernel, self.lessons) for case in cases]
+        for lane in self.lanes:
+            recipe = self.plan.recipes.get(lane)
+            sent = [
+                case
+                for case, lessons in zip(cases, repeats)
+                if recipe and not any(lesson.applies(recipe) for lesson in lessons)
+            ]
+            result.stats_of(lane).withheld += len(cases) - len(sent)
+            if recipe:
+                outcomes = bench.test(lane, recipe, sent, isolate=self.plan.isolate, tolerated=self.tolerated)
+                for outcome in outcomes:
+                    result.take(outcome)
+                result.sightings += sightings_in(bench, outcomes)
+        for sighting in result.sightings:
+            sighting.batch = partial(neighbours, self.plan.profile, self.seed, self.size, sighting.case.text)
+        return result
+
+
+class Triage(NamedTuple):
+    sightings: list[Sighting]
+    lanes: tuple[Lane, ...]
+    known: frozenset[str]
+    seconds: float  # for reducing
+
+    def perform(self, bench: Bench) -> Result:
+        return Result(
+            conclusions=triage(bench, self.sightings, self.lanes, self.known, time.time() + self.seconds)
+        )

@@ -1,0 +1,127 @@
+"""Where tasks run: long-lived local processes, or the workers of a Dask cluster."""
+
+import atexit
+import contextlib
+import gc
+import multiprocessing
+import os
+import signal
+import subprocess
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from concurrent.futures import Executor, ProcessPoolExecutor
+from typing import NamedTuple, Protocol
+
+from ...backends.model import BadRequest, CannotTest
+from ...backends.toolchain import open_toolchain
+from ..bench import Bench
+from .tasks import Result
+
+
+class Tools(NamedTuple):
+    """A toolchain as the user named it, which each machine resolves for itself."""
+
+    spec: str | None = None
+    opt_tool: str = "mlir-opt"
+    plugins: tuple[str, ...] = ()
+
+
+class Task(Protocol):
+    def perform(self, bench: Bench) -> Result: ...
+
+
+class Benches(threading.local):
+    """A Dask worker may have several threads, and a device serves one task at a time."""
+
+    def __init__(self) -> None:
+        self.open: dict[Tools, Bench] = {}
+
+
+BENCHES = Benches()
+
+
+def perform(tools: Tools, version: str, task: Task) -> Result:
+    if tools not in BENCHES.open:
+        BENCHES.open[tools] = Bench(open_toolchain(*tools))
+        atexit.register(BENCHES.open[tools].close)
+    bench = BENCHES.open[tools]
+    if bench.toolchain.version != version:
+        raise CannotTest(
+            f"a worker has MLIR {bench.toolchain.version}, not {version}. Give all the same toolchain."
+        )
+    started = time.monotonic()
+    result = task.perform(bench)
+    result.seconds = time.monotonic() - started
+    return result
+
+
+def retire() -> None:
+    """Waits for the drivers to end, so that `time` counts their CPU time."""
+    for bench in BENCHES.open.values():
+        bench.close()
+    os._exit(0)
+
+
+def become_worker() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the main process, which has the results
+    signal.signal(signal.SIGTERM, lambda *_: retire())
+    gc.set_threshold(50_000)  # a batch makes many objects and few cycles
+
+    def follow_parent() -> None:
+        parent = multiprocessing.parent_process()
+        assert parent
+        parent.join()
+        os._exit(1)  # the drivers and tools follow in turn
+
+    threading.Thread(target=follow_parent, daemon=True).start()
+
+
+@contextlib.contextmanager
+def scratch_folder() -> Iterator[None]:
+    """Sends the temporary files of this process and its children to one folder, which goes even on SIGKILL."""
+    folder, before = tempfile.mkdtemp(prefix="gpudiff-"), os.environ.get("TMPDIR")
+    # After a kill the workers need a moment to follow, and may write until then.
+    script = 'read word; [ "$word" ] || sleep 1; rm -rf "$0"'
+    janitor = subprocess.Popen(
+        ["/bin/sh", "-c", script, folder], stdin=subprocess.PIPE, start_new_session=True
+    )
+    os.environ["TMPDIR"] = tempfile.tempdir = folder
+    try:
+        yield
+    finally:
+        tempfile.tempdir = None
+        os.environ.pop("TMPDIR")
+        os.environ.update({"TMPDIR": before} if before else {})
+        janitor.communicate(b"done\n")
+
+
+@contextlib.contextmanager
+def local_workers(jobs: int) -> Iterator[tuple[Executor, int]]:
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    pool = ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"), become_worker)
+    try:
+        yield pool, jobs
+    finally:
+        for worker in multiprocessing.active_children():  # whatever still runs is past its time
+            worker.terminate()
+        pool.shutdown(cancel_futures=True)
+
+
+@contextlib.contextmanager
+def cluster_workers(address: str) -> Iterator[tuple[Executor, int]]:
+    """Dask runs a lost worker's tasks again elsewhere, and a task's result depends on nothing but the task."""
+    try:
+        from distributed import Client
+    except ImportError as error:
+        raise BadRequest("--scheduler needs Dask. Install gpudiff with its `dask` extra.") from error
+    try:
+        client = Client(address, timeout="10s")
+        client.wait_for_workers(1, timeout=60)
+    except (OSError, ValueError) as error:
+        raise CannotTest(
+            f"no Dask scheduler with workers answers at {address}: {error}. Start them first."
+        ) from error
+    with client:
+        yield client.get_executor(pure=False), sum(client.nthreads().values())

@@ -1,0 +1,112 @@
+"""Turns what the tools and the device did with a case into a list of what went wrong."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ..backends.model import Execution, Failure, Lowered, Recipe, Target
+from ..reports.model import Kind, PathStats
+from .cases import Case
+from .oracle.judge import Mismatch, Verdict, judge, semantics_of
+from .patterns import wrong_patterns
+
+VALUE_KINDS = ("wrong-result", "inaccurate")
+
+
+class Lane(NamedTuple):
+    """A path on one device."""
+
+    path: str
+    device: str | None = None
+
+    def label(self, lanes: Sequence["Lane"]) -> str:
+        """The key in run.json: the path, with the device for all but the path's first."""
+        first = next((lane for lane in lanes if lane.path == self.path), self)
+        return self.path if self == first else f"{self.path}@{self.device}"
+
+
+class Fault(NamedTuple):
+    """One way in which a case failed."""
+
+    kind: Kind
+    stage: str  # "" for a wrong value, whose stage takes triage to tell
+    symptom: str
+    op: str = ""  # the first wrong op, where that is known
+    message: str = ""
+    company: tuple[Case, ...] = ()  # the other kernels that the batch must hold
+
+    @property
+    def is_value(self) -> bool:
+        return self.kind in VALUE_KINDS
+
+    @property
+    def signature(self) -> tuple[str, ...]:
+        return self.kind, self.stage, self.symptom, self.op
+
+
+@dataclass
+class Outcome:
+    case: Case
+    lane: Lane
+    recipe: Recipe
+    lowered: Lowered
+    execution: Execution | None = None
+    verdict: Verdict | None = None
+    faults: list[Fault] = field(default_factory=list)
+    refusal: Failure | None = None
+
+    def mismatch(self, fault: Fault) -> Mismatch | None:
+        mismatches = self.verdict.mismatches if self.verdict else []
+        return next((m for m in mismatches if value_fault(m).signature == fault.signature), None)
+
+    def count_into(self, stats: PathStats) -> None:
+        if self.verdict:
+            stats.executed += 1
+            stats.elements += self.verdict.elements
+            stats.bounded += self.verdict.bounded
+            stats.allowed += self.verdict.allowed
+        elif self.faults:
+            stats.failed += 1
+        elif self.refusal:
+            stats.unsupported += 1
+
+
+def value_fault(mismatch: Mismatch) -> Fault:
+    return Fault(mismatch.kind, "", mismatch.symptom, mismatch.op.name if mismatch.op else "", mismatch.rule)
+
+
+def is_invalid(lowered: Lowered) -> bool:
+    """Whether a rule is broken that could explain whatever the device then does."""
+    return any(failure.kind == "invalid-output" and not failure.harmless for failure in lowered.failures)
+
+
+def assess(outcome: Outcome, target: Target, cases: dict[str, Case], measure: bool = False) -> None:
+    """Fill in the verdict, the faults and the refusal. `cases` are those of the batch, by program name."""
+    lowered, execution = outcome.lowered, outcome.execution
+    for conversion, expected, actual in wrong_patterns(lowered.conversions if target.path == "nvvm" else []):
+        message = f"{conversion.op} : {conversion.types} must become {expected}, but became {actual}"
+        symptom = "another libdevice function" if "__nv_" in actual else "a generic lowering"
+        outcome.faults.append(Fault("wrong-pattern", "mlir-opt", symptom, conversion.op, message))
+    # The wrong pattern or the invalid code is the cause of what follows it, and the only finding.
+    explained = bool(outcome.faults) or is_invalid(lowered)
+    failures = [f for f in lowered.failures if not outcome.faults or f.stage in ("pre-passes", "mlir-opt")]
+    if execution and execution.failure and not explained:
+        failures.append(execution.failure)
+    for failure in failures:
+        if failure.kind == "unsupported":
+            outcome.refusal = failure
+        else:
+            company = tuple(cases[name] for name in failure.company)
+            outcome.faults.append(
+                Fault(failure.kind, failure.stage, failure.symptom, "", failure.message, company)
+            )
+    if execution and execution.outputs is not None and lowered.binary:
+        semantics = semantics_of(target, lowered.binary.index_width)
+        outcome.verdict = judge(
+            outcome.case.kernel, outcome.case.inputs, execution.outputs, semantics, measure
+        )
+        if not explained:
+            outcome.faults += map(value_fault, outcome.verdict.mismatches)
+            if execution.stray:
+                message = f"a store outside argument {', '.join(map(str, execution.stray))}"
+                outcome.faults.append(Fault("wrong-result", "", "out of bounds", "", message))

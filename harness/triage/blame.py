@@ -1,0 +1,139 @@
+"""Names the stage at fault, from experiments on the reduced case."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from ...backends.drivers import intel_at_hand
+from ...backends.lowering import lower
+from ...backends.model import Launch, Lowered
+from ...backends.pipelines import passes
+from ...reports.model import Blame, Culprit
+from ..bench import ALONE, Bench
+from ..outcomes import Lane, Outcome, assess
+from .identity import Failing
+
+# Who owns each tool, and what a failure there proves.
+TOOLS: dict[str, tuple[Culprit, str, str]] = {
+    "mlir-translate": (
+        "mlir",
+        "mlir-translate",
+        "mlir-opt's output verifies, and mlir-translate fails on it.",
+    ),
+    "opt": ("llvm", "opt", "MLIR's LLVM IR verifies, and opt fails on it."),
+    "llvm-link": ("llvm", "llvm-link", "MLIR's LLVM IR verifies, and llvm-link fails on it."),
+    "llc": ("llvm", "llc", "MLIR's LLVM IR verifies, and llc fails on it."),
+}
+# What runs MLIR's output with no backend or driver in between, and how to say so.
+WITNESSES = {
+    "vulkan": ("interpreter", "MLIR's SPIR-V, interpreted as the specification says,"),
+    "opencl": ("host", "MLIR's LLVM IR, run on the host,"),
+    "nvvm": ("host", "MLIR's LLVM IR, run on the host,"),
+}
+
+
+def blame(bench: Bench, failing: Failing, lanes: Sequence[Lane]) -> Blame:
+    """`failing` must have been tested alone. `lanes` are the run's, among which a second device may be."""
+    fault, path = failing.fault, failing.outcome.lane.path
+    if fault.company:
+        return Blame(evidence=["It shows only when these kernels are compiled together."])
+    if failing.pass_at_fault or fault.stage == "pre-passes":
+        proof = "Their output, lowered without them, is right for what it says." if fault.is_value else ""
+        evidence = ["It shows only with these passes, and no pass can be left out.", proof]
+        return Blame(
+            culprit="mlir", component=", ".join(failing.pass_names), evidence=list(filter(None, evidence))
+        )
+    if fault.stage in TOOLS:
+        culprit, component, evidence = TOOLS[fault.stage]
+        return Blame(culprit=culprit, component=component, evidence=[evidence])
+    if fault.stage == "spirv-val" and path == "opencl":
+        return Blame(
+            culprit="llvm", component="llc", evidence=["MLIR's LLVM IR verifies; llc's SPIR-V does not."]
+        )
+    if fault.stage == "mlir-opt" and fault.kind != "wrong-pattern":
+        name = first_pass(
+            bench, failing, lambda result: any(f.symptom == fault.symptom for f in result.failures)
+        )
+        return Blame(
+            culprit="mlir", component=name, evidence=[f"The pass list first fails when it ends in {name}."]
+        )
+    if fault.stage in ("", "driver"):
+        return blame_by_running(bench, failing, lanes)
+    return converting_pass(bench, failing, "The fault is visible in MLIR's own output.")
+
+
+def blame_by_running(bench: Bench, failing: Failing, lanes: Sequence[Lane]) -> Blame:
+    lane = failing.outcome.lane
+    device = bench.target(lane).device
+    witness, subject = WITNESSES[lane.path]
+    if device == witness:
+        return converting_pass(bench, failing, f"{subject} fails, with no GPU backend or driver involved.")
+    wrong = fails_on(bench, failing, Lane(lane.path, witness))
+    if wrong:
+        return converting_pass(bench, failing, f"{subject} fails too.")
+    evidence = [f"{subject} {'could not be run' if wrong is None else 'is right'}."]
+    if wrong is False and lane.path == "vulkan":  # no backend stands between MLIR and the driver
+        return Blame(culprit="driver", component=device, evidence=evidence)
+    others = [other for other in lanes if other.path == lane.path]
+    if lane.path == "opencl" and intel_at_hand():
+        others += [Lane("opencl", "intel"), Lane("opencl")]
+    for other in others:
+        name = bench.target(other).device
+        also = None if name in (device, witness) else fails_on(bench, failing, other)
+        if also is False:
+            return Blame(
+                culprit="driver",
+                component=device,
+                evidence=[*evidence, f"The same binary is right on {name}."],
+            )
+        if also and wrong is False:
+            return Blame(
+                culprit="llvm", component="llc", evidence=[*evidence, f"The same binary fails on {name} too."]
+            )
+    if wrong is False:
+        advice = " `gpudiff doctor --device intel` fetches one." if lane.path == "opencl" else ""
+        evidence.append(f"It takes a second device to tell the LLVM backend from the driver.{advice}")
+    return Blame(evidence=evidence)
+
+
+def fails_on(bench: Bench, failing: Failing, lane: Lane) -> bool | None:
+    """Runs the same binary on another device, by the same rules. None if that device cannot run it."""
+    original = failing.outcome
+    binary = original.lowered.binary
+    assert binary is not None
+    (execution,) = bench.device(lane).run(
+        [Launch(binary, original.case.program(ALONE), original.case.inputs)]
+    )
+    outcome = Outcome(original.case, lane, original.recipe, Lowered(binary), execution)
+    assess(outcome, bench.target(original.lane), {})
+    if outcome.verdict is None and not any(f.signature == failing.fault.signature for f in outcome.faults):
+        return None
+    return bool(outcome.faults)
+
+
+def converting_pass(bench: Bench, failing: Failing, proof: str) -> Blame:
+    op = failing.fault.op if failing.fault.op in failing.ops else failing.ops[-1]
+
+    def is_gone(result: Lowered) -> bool:
+        texts = [step.text for step in result.steps if step.stage == "mlir-opt"]
+        # The SPIR-V conversion works on a copy, and leaves the original in place.
+        return not texts or f"{op} " not in texts[-1] or "spirv.func" in texts[-1]
+
+    name = first_pass(bench, failing, is_gone)
+    return Blame(culprit="mlir", component=name, evidence=[proof, f"{name} is the pass that converts {op}."])
+
+
+def first_pass(bench: Bench, failing: Failing, holds: Callable[[Lowered], bool]) -> str:
+    """Bisects the pass list for the shortest start of it on whose result `holds` is true."""
+    outcome = failing.outcome
+    recipe, program = outcome.recipe, outcome.case.program(ALONE)
+    if recipe.transform or recipe.variant.startswith("transform"):
+        return "transform-interpreter"
+    names = passes(bench.toolchain, recipe, program)
+
+    def holds_after(last: int) -> bool:
+        start = replace(recipe, pipeline=",".join(names[: last + 1]))
+        return holds(lower(bench.toolchain, start, bench.target(outcome.lane), [program], trace=True)[0])
+
+    name = names[bisect_left(range(len(names) - 1), True, key=holds_after)]
+    return name.partition("{")[0].rpartition("(")[2].rstrip(")")

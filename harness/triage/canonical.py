@@ -1,0 +1,93 @@
+"""Gives a fault of one elementwise op a form that does not depend on how it was first hit.
+
+The op's probe crosses all edge values, so it shows the plainest inputs and the simplest type that fail.
+"""
+
+from dataclasses import replace
+from functools import lru_cache
+from itertools import product
+
+import numpy as np
+
+from ...generators.catalogue import ELEMENTWISE
+from ...generators.features import Feature, feature_of
+from ...generators.ir import Op
+from ...generators.probes import COMMON_LANES, exact_features, rank
+from ...generators.strategies.kernels import probe
+from ...generators.types import Type
+from ..cases import Case
+from ..oracle.judge import Semantics, trace
+from ..outcomes import Fault, Outcome
+from .identity import TRIGGERS, Failing, input_ranks
+from .reduction import Reduction, Steps, simpler_elements
+
+SHOWN_ITEMS = 3
+
+
+@lru_cache(maxsize=256)
+def probe_case(feature: Feature, subgroup_size: int = 0) -> Case:
+    drawn = probe(feature, subgroup_size)
+    return Case(drawn.kernel, drawn.inputs())
+
+
+def probed_op(case: Case, feature: Feature) -> Op | None:
+    """The probe's own op, as opposed to the casts around it."""
+    ops = [op for op in case.kernel.walk() if op.name == feature.op]
+    return next((op for op in ops if feature_of(op)[2:] == feature[2:]), ops[-1] if ops else None)
+
+
+def plainest_items(
+    outcome: Outcome, fault: Fault, op: Op, semantics: Semantics
+) -> tuple[str, tuple[int, ...]]:
+    """The plainest class of inputs on which a probe is wrong, and some work-items that have them."""
+    mismatch = outcome.mismatch(fault)
+    if mismatch is None or op.name not in ELEMENTWISE:
+        return "", (0,)
+    values = trace(outcome.case.kernel, outcome.case.inputs, semantics)
+    ranks = np.maximum.reduce([input_ranks(value.type, values[value]) for value in op.operands])
+    ranks = np.where(mismatch.wrong.reshape(ranks.shape), ranks, len(TRIGGERS))
+    best = ranks.reshape(len(ranks), -1).min(axis=1)
+    items = tuple(np.flatnonzero(best == best.min())[:SHOWN_ITEMS].tolist())
+    # Where an error passes its bound depends on the width and the device.
+    return ("" if fault.kind == "inaccurate" else TRIGGERS[best.min()]), items
+
+
+def relatives(feature: Feature) -> list[Feature]:
+    """The feature on its own and on simpler types, simplest first."""
+    found: list[Feature] = []
+    for lanes in dict.fromkeys((0, COMMON_LANES, feature.type.lanes) if feature.type.shape else (0,)):
+        for first, *other in product(
+            *((*simpler_elements(element), element) for element in feature.elements)
+        ):
+            relative = feature._replace(type=Type(first, (lanes,) if lanes else ()), other="".join(other))
+            if relative in exact_features(relative.elements, lanes):
+                found.append(relative)
+    return sorted((f for f in found if rank(f) < rank(feature)), key=rank)
+
+
+def canonical_form(reduction: Reduction) -> Steps[Reduction | None]:
+    """A reduction that holds the fault's canonical reproducer, if the op's probe shows the fault at all."""
+    best, recipe = reduction.best, reduction.recipe
+    (feature,) = best.features
+    wanted: str | None = None
+    chosen = None
+    for features in ([feature], relatives(feature)):
+        outcomes = (yield [(recipe, probe_case(relative)) for relative in features]) if features else []
+        for relative, outcome in zip(features, outcomes):
+            fault = next((f for f in outcome.faults if f.signature[:3] == best.fault.signature[:3]), None)
+            op = probed_op(outcome.case, relative)
+            if fault and op:
+                trigger, items = plainest_items(outcome, fault, op, reduction.semantics)
+                if wanted in (None, trigger):
+                    wanted, chosen = trigger, (Failing(outcome, fault, [op], trigger), items)
+                    break
+        if chosen is None:
+            return None
+    assert chosen
+    failing, items = chosen
+    final = Reduction(reduction.bench, failing)
+    final.items = items
+    if not (yield from final.attempt([final.slice_of(failing.core)])):
+        return None
+    final.best = replace(final.best, trigger=failing.trigger, reduced=True)
+    return final

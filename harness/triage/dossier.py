@@ -1,0 +1,190 @@
+"""A failure as a finding, with the files of its folder."""
+
+import json
+import shlex
+from dataclasses import asdict, dataclass
+
+from ...backends.model import Recipe, Step, Target
+from ...backends.toolchain import Toolchain
+from ...generators.arrays import to_json, to_plain
+from ...generators.printing import indent, print_kernel, print_module
+from ...reports import model
+from ...reports.model import Finding, Sample, WrongMap
+from ..cases import computing_ops
+from ..oracle.judge import expected, format_value, semantics_of
+from ..outcomes import Outcome
+from ..patterns import wrong_patterns
+from .identity import Failing
+
+MOST_SAMPLES = 6
+LARGEST_MAP = 128
+LARGEST_LISTING = 4096  # elements in values.json
+TITLES = {
+    "wrong-result": "{ops} gives a wrong result",
+    "inaccurate": "{ops} is less accurate than its bound",
+    "invalid-output": "{ops} is lowered to invalid code",
+    "wrong-pattern": "{ops} does not become its libdevice call",
+    "crash": "{stage} crashes on {ops}",
+    "hang": "{stage} hangs on {ops}",
+}
+SYMPTOMS = {"value": "", "nan": "NaN", "zero-sign": "sign of zero"}
+
+SCRIPT = """\
+#!/bin/sh
+# {title}
+# Lowers the kernel with plain LLVM tools, into the current folder. Set LLVM_BIN to use other tools than PATH's{libdevice}.
+set -ex
+PATH="${{LLVM_BIN:+$LLVM_BIN:}}$PATH"
+cp "$(dirname "$0")"/stages/{inputs} .
+{commands}
+"""
+
+
+@dataclass
+class Record:
+    finding: Finding
+    files: dict[str, str | bytes]
+
+
+def title_of(failing: Failing) -> str:
+    fault, ops = failing.fault, failing.ops
+    named = " → ".join(ops) if len(ops) <= 4 else f"a kernel of {len(failing.core)} ops"
+    if fault.kind == "wrong-pattern":
+        named = fault.op
+    stage = "the driver" if fault.stage == "driver" else fault.stage
+    details = [
+        SYMPTOMS.get(fault.symptom, fault.symptom) if len(failing.core) < 2 or not fault.is_value else ""
+    ]
+    if fault.is_value:
+        details += [failing.trigger, *(f"{name} types" for name in failing.type_classes), *failing.special]
+    details += [f"after {name}" for name in failing.pass_names]
+    detail = "; ".join(filter(None, details))
+    return TITLES[fault.kind].format(ops=named, stage=stage) + (f" ({detail})" if detail else "")
+
+
+def samples_of(failing: Failing, elsewhere: dict[str, Outcome]) -> list[Sample]:
+    mismatch = failing.outcome.mismatch(failing.fault)
+
+    def value_on(other: Outcome, index: tuple[int, ...]) -> str:
+        if mismatch and other.execution and other.execution.outputs:
+            return format_value(other.execution.outputs[mismatch.argument][index])
+        return other.faults[0].kind if other.faults else "unsupported"
+
+    return [
+        Sample(
+            where=f"%arg{mismatch.argument}[{', '.join(map(str, sample.index))}]",
+            operands=list(sample.operands),
+            allowed=sample.allowed,
+            actual=sample.actual,
+            elsewhere={name: value_on(other, sample.index) for name, other in elsewhere.items()},
+        )
+        for mismatch in filter(None, [mismatch])
+        for sample in mismatch.samples(MOST_SAMPLES)
+    ]
+
+
+def wrong_map(failing: Failing) -> WrongMap | None:
+    mismatch = failing.outcome.mismatch(failing.fault)
+    if not mismatch or len(failing.outcome.case.kernel.args[mismatch.argument].memref.shape) != 2:
+        return None
+    wrong = mismatch.wrong.reshape(*mismatch.wrong.shape[:2], -1).any(axis=2)[:LARGEST_MAP, :LARGEST_MAP]
+    return WrongMap(
+        argument=f"%arg{mismatch.argument}",
+        rows=["".join(".x"[cell] for cell in row) for row in wrong.tolist()],
+    )
+
+
+def kernel_text(failing: Failing) -> str:
+    kernel, company = failing.outcome.case.kernel, failing.fault.company
+    if not company:
+        return print_module(kernel)
+    kernels = [kernel, *(case.kernel for case in company)]
+    body = "\n".join(print_kernel(one, f"kernel{number}") for number, one in enumerate(kernels))
+    return f"gpu.module @kernels {{\n{indent(body)}\n}}\n"
+
+
+def inputs_name(number: int) -> str:
+    """The file of a reproducer's nth kernel."""
+    return f"inputs{number or ''}.json"
+
+
+def values_file(failing: Failing, target: Target) -> str | None:
+    outcome = failing.outcome
+    case, binary = outcome.case, outcome.lowered.binary
+    outputs = outcome.execution and outcome.execution.outputs
+    if not (binary and outputs and outcome.verdict) or sum(array.size for array in outputs) > LARGEST_LISTING:
+        return None
+    allowed = expected(case.kernel, case.inputs, semantics_of(target, binary.index_width))
+    rule = failing.fault.message if failing.fault.is_value else ""
+    listing = {"rule": rule, "allowed": [array.tolist() for array in allowed], "actual": to_plain(outputs)}
+    return json.dumps(listing) + "\n"
+
+
+def lit_test(failing: Failing, steps: list[Step], title: str) -> str | None:
+    """A test that passes once the fault is mended, for faults that show without a device."""
+    fault = failing.fault
+    stages = [step.stage for step in steps]
+    last = "mlir-opt" if fault.stage == "interface" else fault.stage
+    if last not in stages or fault.stage == "interface":
+        return None
+    lines = [f"// {title}", "// RUN: rm -rf %t && mkdir %t && cp %s %t/input.mlir && cd %t"]
+    steps = steps[: len(stages) - stages[::-1].index(last)]
+    lines += [f"// RUN: {step.command.replace('%', '%%')}" for step in steps if step.command]
+    for _, call, _ in wrong_patterns(
+        failing.outcome.lowered.conversions if fault.kind == "wrong-pattern" else []
+    ):
+        lines += [f"// RUN: FileCheck %s < {steps[-1].file}", f"// CHECK: llvm.call @{call}("]
+        break
+    return "\n".join(lines) + f"\n\n{steps[0].text}"
+
+
+def stored_recipe(recipe: Recipe) -> model.Recipe:
+    return model.Recipe(**asdict(recipe))
+
+
+def record_of(
+    failing: Failing, toolchain: Toolchain, target: Target, elsewhere: dict[str, Outcome]
+) -> Record:
+    """Everything but the blame. The stages' files are there if the case was tested alone."""
+    outcome, fault = failing.outcome, failing.fault
+    steps = outcome.lowered.steps
+    title = title_of(failing)
+    finding = Finding(
+        id=failing.identity.id,
+        kind=fault.kind,
+        path=outcome.lane.path,
+        stage=fault.stage or "undetermined",
+        ops=[fault.op] if fault.kind == "wrong-pattern" else failing.ops,
+        title=title,
+        types=list(dict.fromkeys(feature.types for feature in failing.features[-4:])),
+        symptom=fault.symptom,
+        message="" if fault.is_value and fault.op else fault.message,
+        rule=fault.message if fault.is_value and fault.op else "",
+        recipe=stored_recipe(outcome.recipe),
+        device=target.device,
+        versions=[toolchain.version],
+        batch_only=bool(fault.company),
+        reduced=failing.reduced,
+        computing_ops=len(computing_ops(outcome.case.kernel)),
+        kernel=kernel_text(failing),
+        lowered=next((step.text for step in reversed(steps) if step.stage == "extract"), ""),
+        commands=[step.command for step in steps if step.command],
+        samples=samples_of(failing, elsewhere),
+        wrong_map=wrong_map(failing),
+    )
+    files: dict[str, str | None] = {
+        "kernel.mlir": finding.kernel,
+        "values.json": values_file(failing, target),
+    }
+    for number, case in enumerate([outcome.case, *fault.company]):
+        files[inputs_name(number)] = to_json(case.inputs)
+    if steps:
+        files |= {f"stages/{step.file}": step.text for step in steps if step.text and step.file}
+        files["test.mlir"] = lit_test(failing, steps, title)
+        files["reproduce.sh"] = SCRIPT.format(
+            title=" ".join(title.split()),
+            libdevice=",\n# and LIBDEVICE to the path of libdevice.10.bc" * (target.path == "nvvm"),
+            inputs=shlex.quote(steps[0].file),
+            commands="\n".join(finding.commands),
+        )
+    return Record(finding, {name: text for name, text in files.items() if text})

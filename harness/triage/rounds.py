@@ -1,0 +1,106 @@
+"""Runs many reductions side by side, with all their candidates of a round in one batch."""
+
+import time
+from collections import defaultdict
+from dataclasses import dataclass, replace
+
+from ...backends.lowering import after_pre_passes
+from ...backends.model import BadRequest, Recipe
+from ...generators.catalogue import ELEMENTWISE
+from ..bench import Bench
+from ..cases import Case, computing_ops
+from ..oracle.judge import NotJudged, examine
+from ..outcomes import Lane, Outcome
+from .canonical import canonical_form
+from .identity import Failing
+from .reduction import Candidate, Reduction, Steps, same_fault
+
+MOST_ROUNDS = 40
+
+
+@dataclass
+class Pursuit:
+    """The reduction of one sighting. It may start over from another kernel."""
+
+    bench: Bench
+    reduction: Reduction
+    seconds: float = 0
+
+    def steps(self) -> Steps[None]:
+        yield from self.reduction.steps()
+        pass_at_fault = False
+        if self.reduction.recipe.pre_passes and self.reduction.best.fault.stage != "pre-passes":
+            pass_at_fault = yield from self.look_behind_passes()
+        best = self.reduction.best
+        if (
+            len(best.core) == 1
+            and best.core[0].name in ELEMENTWISE
+            and best.fault.is_value
+            and not best.special
+        ):
+            self.reduction = (yield from canonical_form(self.reduction)) or self.reduction
+        self.reduction.best.pass_at_fault = pass_at_fault
+
+    def look_behind_passes(self) -> Steps[bool]:
+        """Whether the pre-passes changed the kernel's meaning. If their output fails without them, go on from it."""
+        best = self.reduction.best
+        baked = self.passes_output(best.outcome)
+        if baked is None:
+            return False
+        try:
+            examine(baked.kernel, baked.inputs, self.reduction.semantics)
+        except NotJudged:
+            return False
+        (outcome,) = yield [(replace(best.outcome.recipe, pre_passes=""), baked)]
+        if fault := same_fault(best.fault, outcome):
+            self.reduction = Reduction(self.bench, Failing(outcome, fault, computing_ops(baked.kernel)))
+            yield from self.reduction.steps()
+        return best.fault.is_value and not fault and outcome.verdict is not None
+
+    def passes_output(self, outcome: Outcome) -> Case | None:
+        from ..loading import kernels_from_text  # xdsl is slow to import, and few faults take a pre-pass
+
+        case, toolchain = outcome.case, self.bench.toolchain
+        target = self.bench.target(outcome.lane)
+        (body,) = after_pre_passes(toolchain, outcome.recipe, target, [case.program("kernel")])
+        try:
+            text = f"gpu.module @kernels {{\n{body}\n}}"
+            read = kernels_from_text(
+                toolchain, text, "the pre-passes' output", case.kernel.grid, case.kernel.block
+            )
+        except BadRequest:  # they left something that is no plain kernel any more
+            return None
+        read[0].kernel.target_env = case.kernel.target_env
+        return Case(read[0].kernel, case.inputs)
+
+
+def reduce_together(bench: Bench, failings: list[Failing], deadline: float) -> list[tuple[Failing, float]]:
+    """Each failure as far as it shrank by the deadline, with its share of the seconds that this took."""
+    pursuits = [Pursuit(bench, Reduction(bench, failing)) for failing in failings]
+    active: list[tuple[Pursuit, Steps[None], list[Outcome] | None]] = [(p, p.steps(), None) for p in pursuits]
+    seen: dict[tuple[Lane, Recipe, Case], Outcome] = {}
+    for _ in range(MOST_ROUNDS):
+        started = time.time()
+        asking: list[tuple[Pursuit, Steps[None], list[Candidate]]] = []
+        for pursuit, steps, answer in active:
+            try:
+                asking.append((pursuit, steps, next(steps) if answer is None else steps.send(answer)))
+            except StopIteration:
+                continue
+        if not asking or time.time() > deadline:
+            break
+        batches: dict[tuple[Lane, Recipe, bool], dict[Case, None]] = defaultdict(dict)
+        for pursuit, _, candidates in asking:
+            best = pursuit.reduction.best
+            for recipe, case in candidates:
+                if (best.outcome.lane, recipe, case) not in seen:
+                    batches[best.outcome.lane, recipe, best.fault.stage in ("", "driver")][case] = None
+        for (lane, recipe, run), cases in batches.items():
+            for outcome in bench.test(lane, recipe, list(cases), isolate=True, run=run):
+                seen[lane, recipe, outcome.case] = outcome
+        active = []
+        for pursuit, steps, candidates in asking:
+            lane = pursuit.reduction.best.outcome.lane
+            active.append((pursuit, steps, [seen[lane, *candidate] for candidate in candidates]))
+            pursuit.seconds += (time.time() - started) / len(asking)
+    return [(pursuit.reduction.best, pursuit.seconds) for pursuit in pursuits]

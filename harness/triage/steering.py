@@ -1,0 +1,96 @@
+"""What a reduced fault teaches about which kernels would only hit it again."""
+
+from typing import NamedTuple
+
+from ...backends.model import Recipe
+from ...generators.catalogue import ELEMENTWISE
+from ...generators.features import Feature, feature_of
+from ...generators.ir import Kernel
+from .identity import TYPE_CLASSES, Failing
+
+SPECIAL_SOURCES = {"constants": "arith.constant", "flags": "flags"}
+
+
+class Trait(NamedTuple):
+    """An op in a kernel. An empty field matches anything."""
+
+    op: str
+    elements: str = ""
+    shape: str = ""  # "vector", if it must be one
+
+
+class Lesson(NamedTuple):
+    """Kernels with all these traits, and with `link`, fail under a recipe that has this variant and these passes."""
+
+    path: str  # "" for every path
+    variant: str
+    passes: frozenset[str]
+    traits: frozenset[Trait]
+    link: tuple[str, str] | None  # an op and the op that takes its result
+
+    def applies(self, recipe: Recipe) -> bool:
+        right_place = self.path in ("", recipe.path) and self.variant in ("default", recipe.variant)
+        return right_place and all(name in recipe.pre_passes for name in self.passes)
+
+    @property
+    def bans_a_feature(self) -> bool:
+        return self.link is None and len(self.traits) == 1
+
+
+def traits_of(feature: Feature) -> set[Trait]:
+    shapes = ("", "vector") if feature.type.shape else ("",)
+    return {
+        Trait(feature.op, elements, shape)
+        for elements in ("", " ".join(feature.elements))
+        for shape in shapes
+    }
+
+
+def narrowest_trait(feature: Feature) -> Trait:
+    """A fault that survived the move to the plainest types is taken to be there at every type."""
+    everywhere = feature.op in ELEMENTWISE and all(TYPE_CLASSES.get(e) == "" for e in feature.elements)
+    return Trait(
+        feature.op, "" if everywhere else " ".join(feature.elements), "vector" * bool(feature.type.shape)
+    )
+
+
+def lesson_of(failing: Failing) -> Lesson | None:
+    if not failing.reduced or not failing.core:
+        return None
+    recipe = failing.outcome.recipe
+    names = set(failing.ops)
+    sources = names if len(failing.core) > 1 else {SPECIAL_SOURCES[name] for name in failing.special}
+    links = [
+        link for link in links_of(failing.outcome.case.kernel) if link[0] in sources and link[1] in names
+    ]
+    return Lesson(
+        failing.identity.path,
+        recipe.variant,
+        frozenset(failing.pass_names),
+        frozenset(map(narrowest_trait, failing.features)),
+        links[-1] if links else None,
+    )
+
+
+def links_of(kernel: Kernel) -> list[tuple[str, str]]:
+    """In program order. An op's flags count as something that it takes."""
+    producers = kernel.producers()
+    links: list[tuple[str, str]] = []
+    for op in kernel.walk():
+        links += [(producers[value].name, op.name) for value in op.operands if value in producers]
+        if "flags" in op.attrs:
+            links.append(("flags", op.name))
+    return links
+
+
+def would_repeat(kernel: Kernel, lessons: list[Lesson]) -> list[Lesson]:
+    """Those of the lessons that the kernel fits."""
+    ops = list(kernel.walk())
+    names = {op.name for op in ops}
+    lessons = [lesson for lesson in lessons if all(trait.op in names for trait in lesson.traits)]
+    if not lessons:
+        return []
+    wanted = {trait.op for lesson in lessons for trait in lesson.traits}
+    traits = {trait for op in ops if op.name in wanted for trait in traits_of(feature_of(op))}
+    links = {None, *links_of(kernel)}
+    return [lesson for lesson in lessons if lesson.link in links and lesson.traits <= traits]
