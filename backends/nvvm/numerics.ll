@@ -1,5 +1,6 @@
 ; Arithmetic that the host lacks: 16-bit floats, carried as i16, and what a C compiler's runtime would supply.
 
+; As on the GPU, and as LLVM allows, a NaN loses its sign.
 define double @host.from.half(i16 %x) {
   %bits = sext i16 %x to i32
   %aligned = shl i32 %bits, 13
@@ -11,7 +12,9 @@ define double @host.from.half(i16 %x) {
   %exponent = and i16 %x, u0x7C00
   %is.special = icmp eq i16 %exponent, u0x7C00
   %single = select i1 %is.special, float %special, float %finite
-  %result = fpext float %single to double
+  %number = fpext float %single to double
+  %is.nan = fcmp uno float %single, %single
+  %result = select i1 %is.nan, double 0x7FF8000000000000, double %number
   ret double %result
 }
 
