@@ -20,7 +20,7 @@ _COMPANY_TRIES = 48
 
 def list_devices(path: str) -> list[Target]:
     """The path's default device, which may have to be fetched, and then the machine's own."""
-    own = _machine_devices(path)
+    own = _working_devices(path)
     try:
         with Device(path) as default:
             return [default.target, *(one for one in own if one.description != default.target.description)]
@@ -37,7 +37,7 @@ def paths_of(device_id: str) -> list[str]:
         for path, drivers in DRIVERS.items()
         if device_id in drivers.named.keys() - {drivers.witness} or _numbered(path, device_id)
     ]
-    return by_id or [path for path in DRIVERS if _matching(path, device_id)]
+    return by_id or [path for path in DRIVERS if _matching(_working_devices(path), device_id)]
 
 
 class Device:
@@ -77,15 +77,16 @@ class Device:
         return [executions[launch] for launch in launches]
 
     def _narrow(self, batch: list[Launch]) -> list[Execution]:
-        """Halves a batch that fails until each failure is one launch's."""
+        """Splits a batch that fails until each failure is one launch's."""
         # Running out of time only splits a batch, so a batch need not be waited for as long.
         outcome = self._attempt(batch, patient=len(batch) == 1)
         if not isinstance(outcome, Failure):
             return outcome
         if len(batch) == 1:
             return [Execution(failure=outcome)]
-        middle = len(batch) // 2
-        executions = self._narrow(batch[:middle]) + self._narrow(batch[middle:])
+        # A crash or hang costs a new worker, so those are narrowed in fewer steps.
+        size = math.ceil(len(batch) / (2 if outcome.kind == "unsupported" else 4))
+        executions = [one for at in range(0, len(batch), size) for one in self._narrow(batch[at : at + size])]
         explained = any(one.failure and one.failure.kind != "unsupported" for one in executions)
         if outcome.kind != "unsupported" and not explained and (fewest := self._fewest(batch, outcome)):
             company = tuple(launch.program.name for launch in fewest[1:])
@@ -176,8 +177,16 @@ def _machine_devices(path: str) -> list[Target]:
     return worker.greeting
 
 
-def _matching(path: str, name: str) -> list[Target]:
-    return [one for one in _machine_devices(path) if name.lower() in one.description.lower()]
+def _working_devices(path: str) -> list[Target]:
+    """A machine need not have a loader or driver of its own for every path."""
+    try:
+        return _machine_devices(path)
+    except CannotTest:
+        return []
+
+
+def _matching(targets: list[Target], name: str) -> list[Target]:
+    return [one for one in targets if name.lower() in one.description.lower()]
 
 
 def _find_driver(path: str, device_id: str | None) -> Driver:
@@ -187,9 +196,10 @@ def _find_driver(path: str, device_id: str | None) -> Driver:
     if device_id in drivers.named:
         return drivers.named[device_id]()
     if not (numbered := _numbered(path, device_id)):
-        matching = _matching(path, device_id)
+        own = _machine_devices(path)
+        matching = _matching(own, device_id)
         if not matching:
-            known = [default, *(f"{one.device} ({one.description})" for one in _machine_devices(path))]
+            known = [default, *(f"{one.device} ({one.description})" for one in own)]
             raise CannotTest(
                 f"no {path} device matches {device_id!r}. "
                 f"Install its driver, or choose from: {', '.join(known)}."

@@ -37,7 +37,7 @@ _OPENCL_SETTINGS = {
     "PYOPENCL_NO_CACHE": "1",
     "POCL_KERNEL_CACHE": "0",
     "POCL_DEVICES": "basic",
-    "POCL_WORK_GROUP_METHOD": "loops",
+    "POCL_WORK_GROUP_METHOD": "cbs",  # the other methods can abort on barriers in joined kernels
     "POCL_WORK_GROUP_SPECIALIZATION": "0",  # one compilation serves every launch
     "POCL_SIGFPE_HANDLER": "0",
     "CL_CONFIG_CPU_TBB_NUM_WORKERS": "1",

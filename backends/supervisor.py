@@ -21,7 +21,7 @@ from .runtime import Call, Fault
 
 _TICK_SECONDS = 0.2
 _START_SECONDS = 120
-_GROWTH_BYTES = 160 << 20  # drivers leak with each compilation; a worker that has gained this much is spent
+_GROWTH_BYTES = 80 << 20  # drivers leak with each compilation; a worker that has gained this much is spent
 _RUNAWAY_BYTES = 4 << 30
 
 

@@ -67,6 +67,10 @@ def main(socket: int, parent: int, scratch: str) -> None:
             _serve(connection)
         except (CannotTest, Fault) as error:
             connection.send(error)
+        except ModuleNotFoundError as error:
+            connection.send(
+                CannotTest(f"the Python package {error.name} is missing. Install gpudiff with pip.")
+            )
         except Exception:
             connection.send(RuntimeError(f"in a driver's worker:\n{traceback.format_exc()}"))
         connection.recv()  # until the supervisor ends this process or its own

@@ -9,8 +9,10 @@ from ..nvvm.arguments import flatten
 from ..runtime import Call, Refused
 from ..spirv import ExecutionMode, Op, StorageClass
 
+SUBGROUP_SIZE = 8  # OpenCL has no fixed size: a kernel asks for one, and a driver that lacks it refuses
+
 _MOST_JOINED = 256
-_MOST_COOPERATIVE = 24
+_MOST_COOPERATIVE = 32
 _INT64, _INT8 = 11, 39  # capabilities
 _LOCAL_ALIGNMENT = 128  # that of the widest vector
 
@@ -73,7 +75,7 @@ def groups(library: Library, members: list[Member]) -> Iterator[list[Member]]:
         alone = sizes - {member.launch[1]} or any(
             library.variables[variable] == StorageClass.Workgroup for variable in kernel.variables
         )
-        key = (_shared_modes(kernel), kernel.barriers, kernel.subgroups)
+        key = (_shared_modes(kernel), kernel.cooperative)
         alike.setdefault(number if alone else key, []).append(member)
     for group in alike.values():
         most = _MOST_COOPERATIVE if group[0].kernel.cooperative else _MOST_JOINED
@@ -82,7 +84,9 @@ def groups(library: Library, members: list[Member]) -> Iterator[list[Member]]:
 
 
 def _shared_modes(kernel: Kernel) -> tuple[tuple[int, ...], ...]:
-    return tuple(mode for mode in kernel.modes if mode[0] != ExecutionMode.LocalSize)
+    """Those that kernels must agree on to be joined."""
+    default = (ExecutionMode.SubgroupSize, SUBGROUP_SIZE)
+    return tuple(mode for mode in kernel.modes if mode[0] != ExecutionMode.LocalSize and mode != default)
 
 
 def local_bytes(member: Member) -> int:
@@ -102,7 +106,7 @@ def join(library: Library, group: list[Member]) -> tuple[Extract, list[tuple[Tri
     byte = module.type(Op.TypeInt, 8, 0)
     pointers = [module.type(Op.TypePointer, storage, byte) for storage in _STORAGE.values()]
     arena, local, selector = module.begin_entry(*pointers, module.type(Op.TypeInt, 32, 0))
-    # PoCL copies all code that follows a barrier in a branch, so nothing may follow a kernel with barriers.
+    # A cooperative kernel is a case of its own: it needs the local memory to itself.
     cases: dict[object, list[Member]] = {}
     for number, member in enumerate(group):
         cases.setdefault(number if member.kernel.cooperative else member.launch, []).append(member)

@@ -16,12 +16,11 @@ from ..joining import Extract, Library, open_library
 from ..model import Array, Binary, CannotTest, Target, Triple
 from ..runtime import Call, Fault, Refused, extents
 from ..spirv import ExecutionMode, Instruction, Op, assemble, parse
-from .dispatcher import Member, bind, groups, join, local_bytes, size_of
+from .dispatcher import SUBGROUP_SIZE, Member, bind, groups, join, local_bytes, size_of
 
 # PoCL before version 4, as Debian 12 has it, takes only the LLVM 15 bitcode that this makes of SPIR-V.
 _TRANSLATOR = "llvm-spirv-15"
 _SUBGROUP_DISPATCH = 58  # the capability to ask for a subgroup size
-_SUBGROUP_SIZE = 8  # OpenCL has no fixed size: a kernel asks for one, and a driver that lacks it refuses
 
 
 def _takes_spirv(device: cl.Device) -> bool:
@@ -57,7 +56,7 @@ def _target(device: cl.Device, device_id: str) -> Target:
         device_id,
         f"{device.name.strip()}, {device.platform.name} {device.driver_version}",
         frozenset({"i8", "i16", "i64", *configurations} - {"f32"}),
-        _SUBGROUP_SIZE,
+        SUBGROUP_SIZE,
         flushes=lacking(cl.device_fp_config.DENORM),
         truncates=lacking(cl.device_fp_config.ROUND_TO_NEAREST),
         architecture=max(versions),
@@ -128,7 +127,7 @@ class OpenCLRuntime:
 
     def _run_joined(self, library: Library, group: list[Member], buffer: cl.Buffer) -> None:
         module, launches = join(library, group)
-        kernel = self._build(module, group[0].kernel.subgroups)
+        kernel = self._build(module, any(member.kernel.subgroups for member in group))
         local = cl.LocalMemory(max(1, *map(local_bytes, group)))
         for case, launch in enumerate(launches):
             self._launch(kernel, [buffer, local, np.uint32(case)], *launch)
@@ -150,7 +149,7 @@ class OpenCLRuntime:
         options = [] if subgroups else ["-cl-opt-disable"]
         if subgroups and all(mode[0] != ExecutionMode.SubgroupSize for mode in module.modes):
             module.require(_SUBGROUP_DISPATCH)
-            module.modes.append((ExecutionMode.SubgroupSize, _SUBGROUP_SIZE))
+            module.modes.append((ExecutionMode.SubgroupSize, SUBGROUP_SIZE))
         code = module.assemble(name)
         try:
             if _takes_spirv(self._device):

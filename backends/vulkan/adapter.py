@@ -4,7 +4,7 @@ import functools
 import itertools
 from typing import Any
 
-from ..model import CannotTest, MatrixShape, Target
+from ..model import MatrixShape, Target
 from .api import vk
 from .shader import Limits
 
@@ -78,10 +78,7 @@ def adapters() -> list["Adapter"]:
 
 
 def vulkan_devices() -> list[Target]:
-    try:
-        return [adapter.target(f"vulkan:{index}") for index, adapter in enumerate(adapters())]
-    except CannotTest:
-        return []
+    return [adapter.target(f"vulkan:{index}") for index, adapter in enumerate(adapters())]
 
 
 def _version(handle: Any) -> tuple[int, int]:

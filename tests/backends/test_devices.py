@@ -265,8 +265,8 @@ def test_a_daemonic_process_can_own_a_device_and_leaves_no_files(tmp_path, monke
 
 
 def test_an_unknown_device_is_an_error_that_lists_the_choices():
-    with pytest.raises(CannotTest, match="choose from: lavapipe"):
-        Device("vulkan", "no such thing")
+    with pytest.raises(CannotTest, match="choose from: pocl"):
+        Device("opencl", "no such thing")
 
 
 def test_a_device_id_tells_its_path():
