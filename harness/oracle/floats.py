@@ -19,6 +19,8 @@ MEANINGS: dict[str, Any] = {name.partition(".")[2]: spec.meaning for name, spec 
 # Ops through which the sign of a zero operand reaches more than the sign of a zero result.
 SEES_ZERO_SIGN = frozenset({"divf", "atan2", "copysign", "powf", "fpowi", "rsqrt"})
 
+ORDERING = frozenset({"maximumf", "minimumf", "maxnumf", "minnumf", "clampf"})
+
 # In ULP of the format under judgement. erf and erfc come from the C library's doubles.
 REFERENCE_ERROR = 0.01
 DOUBLE_REFERENCE_ERROR = {"erf": 1.0, "erfc": 5.0}
@@ -74,6 +76,18 @@ def special_cases(name: str, operands: Sequence[Values], exact: Values) -> Array
     return found
 
 
+def with_subnormals(result: Values, operands: Sequence[Values], tiny: float) -> Values:
+    """A minimum or maximum may compare flushed operands, and then return one as it was."""
+    low, high = result.low, result.high
+    small = (low <= 0) & (high >= 0)
+    for operand in operands if some(small) else ():
+        least, greatest = np.maximum(operand.low, -tiny), np.minimum(operand.high, tiny)
+        subnormal = small & (least <= greatest)
+        low = np.where(subnormal & (least < low), least, low)
+        high = np.where(subnormal & (greatest > high), greatest, high)
+    return result.between(low, high)
+
+
 @cache
 def parse(formula: str) -> ast.expr:
     return ast.parse(formula, mode="eval").body
@@ -112,6 +126,8 @@ class Arithmetic:
         else:
             error = error_of(name, element) if row.rule is EITHER else None
             result = self.round(row, form, image(name, meaning, seen, np.float64, error))
+        if name in ORDERING and element in self.semantics.flushes:
+            result = with_subnormals(result, operands, form.tiny)
         if self.signalling and name in ("maxnumf", "minnumf", "powf", "fpowi"):
             # These drop a quiet NaN, but may pass on a signalling one.
             nan = any_of(values.may_be_nan for values in (result, *seen))

@@ -104,7 +104,8 @@ def enclose(results: Array, lost: Array, operands: Sequence[Array]) -> Array:
     inexact = abs(lost) > 0
     if not some(inexact):
         return results
-    return np.array([results, np.nextafter(results, lost * np.inf, out=results.copy(), where=inexact)])
+    toward = np.where(inexact, np.where(lost > 0, np.inf, -np.inf), results)
+    return np.array([results, np.nextafter(results, toward)])
 
 
 def sum_error(total: Array, a: Array, b: Array) -> Array:
@@ -152,7 +153,7 @@ def across_quotients(found: Values, x: Values, y: Values) -> Values:
     quotients = abs(np.array([a / b for a in (x.low, x.high) for b in (y.low, y.high)]))
     least, greatest = quotients.min(axis=0) * (1 - 2**-50), quotients.max(axis=0) * (1 + 2**-50)
     crosses_zero = ((x.low < 0) & (x.high > 0) & (greatest >= 1)) | ((y.low < 0) & (y.high > 0))
-    steady = (np.floor(least) == np.floor(greatest)) & ~crosses_zero
+    steady = (np.floor(least) == np.floor(greatest)) & (greatest < np.inf) & ~crosses_zero
     size = np.minimum(x.magnitude, y.magnitude)
     jumps = ((x.low < x.high) | (y.low < y.high)) & ~steady & (size == size)
     low = np.where(jumps, np.where(np.signbit(x.low), -size, 0.0), found.low)

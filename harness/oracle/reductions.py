@@ -100,7 +100,7 @@ def any_product(machine: Machine, type_: Any, terms: Values, segment: Array, sta
     )
     result = flushed(rounded_outward(one_order.between(low, high), form), form.tiny)
     unsafe = (greatest * spread > form.largest) | (least < form.tiny * spread)
-    return anything(result, unsafe & ~np.isnan(one_order.low))
+    return anything(result, unsafe & ~np.logical_or.reduceat(np.isnan(terms.low), starts))
 
 
 def multiply_add(machine: Machine, element: str, a: Values, b: Values, c: Values, bounded: bool) -> Values:
