@@ -21,25 +21,42 @@ _BROKEN_INVARIANT = re.compile(r"Assertion .* failed|UNREACHABLE executed|ERROR:
 _INVALID_IR = re.compile(r"Broken (module|function)|Bad machine code|machine code errors|module is broken")
 _COMPLAINT = re.compile(r"(?:error|LLVM ERROR): (?:line \d+: )?(.*)")
 
+NO_WRAP_EXTENSION = "a no-wrap decoration is used without its extension"
+NO_SUBGROUP_CAPABILITY = "a subgroup built-in is used without its capability"
+
 # Rules whose breach changes nothing that a driver computes, by the validator's words for them.
 _HARMLESS_RULES = {
     r"is not a logical pointer|logical (addressing|pointer)|may not (have|return) a (logical )?pointer": (
         "a pointer is bitcast under logical addressing"
     ),
     r"OpEntryPoint interfaces must be": "an entry point lists what its SPIR-V version forbids",
-    r"of Decorate requires one of these capabilities: .*GroupNonUniform": (
-        "a subgroup built-in is used without its capability"
-    ),
+    r"of Decorate requires one of these capabilities: .*GroupNonUniform": NO_SUBGROUP_CAPABILITY,
+    r"requires one of these extensions: SPV_KHR_no_integer_wrap": NO_WRAP_EXTENSION,
     r"the VulkanMemoryModel capability must": "cooperative matrices without the Vulkan memory model",
     r"Memory ?Semantics": "memory semantics that Vulkan forbids",
     r"explicit layout|must not (have|be decorated with) .*(ArrayStride|Offset)": (
         "explicit layout in a storage class that has none"
     ),
 }
-# Other rules that the tools word differently from one release, type or op to the next.
+# Other rules, which the tools word differently for each release, type or op. The first match counts.
 _RULES = {
-    r"Expected (int|float(ing)?) scalar or vector type as Result Type: (\w+)": r"Op\3 has the wrong type",
-    r"'([\w.]+)' op (operand|result) #\d+ must be": r"\1 has the wrong type",
+    r"'spirv\.GL\.\w+' op .* must be .*, but got '(vector<\d+x)?f64": "a GLSL instruction gets a double",
+    r"'spirv\..* must be .*integer.*, but got '(vector<\d+x)?i1\b": "an integer instruction gets a boolean",
+    r"'spirv\..* must be 8/16/32/64-bit integer.*, but got '(vector<\d+x)?i": (
+        "an integer instruction gets a width that SPIR-V lacks"
+    ),
+    r"'([\w.]+)' op (operand|result) #\d+ must be": r"\1 gets a type that it does not take",
+    r"'spirv\..* failed to verify that all of .* have same type": "an instruction's operands differ in type",
+    r"Expected int scalar or vector type as Result|struct member types to be unsigned integer": (
+        "an integer instruction has no integer type"
+    ),
+    r"Illegal number of components \(1\)|must be a vector type|Composite Result Type .* is not a composite": (
+        "a one-lane vector is taken for a SPIR-V vector"
+    ),
+    r"If OpTypeBool is stored": "a boolean is stored in a buffer",
+    r"FPRoundingMode|of Decorate requires one of these capabilities: StorageBuffer16": (
+        "a rounding decoration that Vulkan does not allow"
+    ),
     r"atomics require the (\w+) capability": r"an atomic is used without the \1 capability",
     r"unable to legalize instruction: .*?(G_\w+)": r"cannot legalize \1",
     r"(\w+) requires one of these capabilities": r"\1 is used without its capability",
@@ -49,7 +66,7 @@ _PARTICULARS = (
     (r"\(in function: .*|, but (got|found|provided).*|[:,] see .*", ""),
     (r"\d+-bit", "N-bit"),
     (r"\[VUID[^\]]*\]|'\d+\[%[^\]]*\]'|<id>|[%@#][\w.$]+|\S*/\S+/\S+|0x[0-9a-f]+", ""),
-    (r"'[^']*[<(][^']*'|!?[\w.]+<.*>|'?\b([su]?i|b?f|s)\d+\b'?|\b\d+\b", ""),
+    (r"'[\w.!]*<[^']*'|!?[\w.]+<.*>|'?\b([su]?i|b?f|s)\d+\b'?|\b\d+\b", ""),
     (r"\s+", " "),
 )
 

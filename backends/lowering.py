@@ -136,7 +136,9 @@ def _build(lowering: Lowering, items: list[Item]) -> None:
 
     if lowering.trace and items:
         _record_extraction(lowering, items[0])
-    for batch in grouped(items, key, lowering.binary_size):
+    batches = grouped(items, key, lowering.binary_size)
+    lowering.look_ahead(batches)
+    for batch in batches:
         build_all(lowering, batch)
     for item in items:
         if item.result.binary and (elements := lacking(item)):

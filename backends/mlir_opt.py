@@ -64,6 +64,7 @@ class PassRun:
     passes: Sequence[str]
     converts: bool  # whether the path's own dialect must come out, and not more input for mlir-opt
     verifies: bool = True
+    survives: bool = True
 
     def apply(self, items: Sequence[Item]) -> dict[Item, Outcome]:
         modules = grouped(items, self._module_key, 1 if self.lowering.isolate else MODULE_SIZE)
@@ -118,7 +119,7 @@ class PassRun:
         arguments = [f"--pass-pipeline=builtin.module({','.join(self.passes)})", *_PLAIN]
         extra = [*_FAST, *(["--mlir-print-debuginfo"] if self._locates else [])]
         extra += [] if self.verifies else ["--verify-each=false"]
-        extra += [*_SPLIT, _SURVIVE] if len(modules) > 1 else []
+        extra += [*_SPLIT, *[_SURVIVE] * self.survives] if len(modules) > 1 else []
         ran = self.lowering.run("mlir-opt", [*arguments, *extra], source.encode(), items)
         if self.lowering.trace and self.verifies:
             self._record(items[0], source, arguments, ran)
@@ -127,6 +128,8 @@ class PassRun:
             chunks[0].failure = None if ran.ok else self._failure_alone(source, items, ran)
             return chunks
         outputs = ran.text.split(f"{SPLIT_MARKER}\n")
+        if ran.signal and self.survives:  # MLIR 20 crashes in printing some pipelines for the reproducer
+            return replace(self, survives=False)._run(modules)
         if ran.exceeded or ran.signal or len(outputs) != len(modules):
             return [chunk for half in halves(modules) for chunk in self._run(half)]
         diagnostics = _diagnostics_by_chunk(ran.stderr, source)
@@ -134,7 +137,11 @@ class PassRun:
             errors = [diagnostic for diagnostic in said if _PASS_FAILED not in diagnostic]
             if output.strip():
                 chunk.output = output
-            elif errors and (len(errors) < len(said) or _NEWER_SYNTAX.search(errors[0])):
+            elif errors and (
+                len(errors) < len(said)
+                or _NEWER_SYNTAX.search(errors[0])
+                or "failed to legalize" in errors[0]
+            ):
                 chunk.stderr = "".join(errors)
                 chunk.failure = self._diagnosed(chunk.stderr, parsed=len(errors) < len(said))
             else:  # a crash or bad input, of which only a run of its own tells more

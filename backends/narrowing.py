@@ -89,12 +89,9 @@ def build_all(lowering: Lowering, batch: Batch) -> None:
 
 def _build(lowering: Lowering, items: Batch) -> Built:
     try:
-        built = lowering.build(items)
+        return lowering.build(items)
     except Stopped as stopped:
         return Built(None, stopped.failure, stopped.suspect)
-    if built.failure and built.failure.harmless and built.failure.symptom in lowering.tolerated:
-        return Built(built.binary)
-    return built
 
 
 def _accept(lowering: Lowering, items: Batch, built: Built) -> None:

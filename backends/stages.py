@@ -126,6 +126,9 @@ class Lowering(ABC):
         """Element types that the lowering replaces, so that the device need not have them."""
         return frozenset()
 
+    def look_ahead(self, batches: Sequence[tuple[Item, ...]]) -> None:  # noqa: B027
+        """These are about to be built, so that work on all of them may be done at once."""
+
     def explain(self, items: Sequence[Item], binary: Binary) -> None:  # noqa: B027
         """Add to the conversions what only the binary shows."""
 

@@ -4,22 +4,44 @@ import re
 from collections.abc import Sequence
 
 from . import spirv
-from .failures import validation_failure
+from .failures import NO_SUBGROUP_CAPABILITY, NO_WRAP_EXTENSION, validation_failure
 from .model import Binary
+from .spirv import Instruction, Op
 from .stages import Built, Item, Lowering
+
+_GROUP_NON_UNIFORM = 61
+# spirv-val stops at its first objection. Past these it is helped on, with a copy that has what was missing.
+_DECLARATIONS = {
+    NO_WRAP_EXTENSION: Instruction(Op.Extension, spirv.encode_string("SPV_KHR_no_integer_wrap_decoration")),
+    NO_SUBGROUP_CAPABILITY: Instruction(Op.Capability, (_GROUP_NON_UNIFORM,)),
+}
+_SUBGROUPS_VERSION = 0x00010300
 
 
 def validated(lowering: Lowering, items: Sequence[Item], binary: Binary, environment: str) -> Built:
+    """The binary with its gravest failure that is not tolerated."""
     arguments = ["--target-env", environment, "-"]
-    ran = lowering.run("spirv-val", arguments, binary.code, items)
     if lowering.trace:
         command = lowering.shell_command("spirv-val", arguments)
         lowering.record(items[0], "spirv-val", command, "validation.txt", "")
-    if ran.ok:
-        return Built(binary)
-    position = re.search(r"error: line (\d+)", ran.stderr)
-    suspect = _function_at(binary.code, int(position[1])) if position and len(items) > 1 else None
-    return Built(binary, validation_failure(ran), suspect)
+    built, code, missing = Built(binary), binary.code, dict(_DECLARATIONS)
+    while not (ran := lowering.run("spirv-val", arguments, code, items)).ok:
+        failure = validation_failure(ran)
+        if not (failure.harmless and (built.failure or failure.symptom in lowering.tolerated)):
+            position = re.search(r"error: line (\d+)", ran.stderr)
+            suspect = _function_at(code, int(position[1])) if position and len(items) > 1 else None
+            built = Built(binary, failure, suspect)
+        if failure.symptom not in missing:
+            break
+        code = _declaring(code, missing.pop(failure.symptom))
+    return built
+
+
+def _declaring(code: bytes, declaration: Instruction) -> bytes:
+    module = spirv.parse(code)
+    module.instructions.insert(len(list(module.all(Op.Capability))), declaration)
+    module.version = max(module.version, _SUBGROUPS_VERSION)
+    return spirv.assemble(module)
 
 
 def _function_at(code: bytes, position: int) -> str | None:
@@ -28,6 +50,6 @@ def _function_at(code: bytes, position: int) -> str | None:
         module = spirv.parse(code)
     except spirv.Malformed:
         return None
-    functions = [operands[1] for op, operands in module.instructions[:position] if op == spirv.Op.Function]
-    names = (operands[1:] for operands in module.all(spirv.Op.Name) if [operands[0]] == functions[-1:])
+    functions = [operands[1] for op, operands in module.instructions[:position] if op == Op.Function]
+    names = (operands[1:] for operands in module.all(Op.Name) if [operands[0]] == functions[-1:])
     return next((spirv.decode_string(name)[0] for name in names), None)

@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Hashable, Sequence
+from functools import cached_property
 
 from ..failures import unsupported
-from ..mlir_text import Module
+from ..mlir_text import SPLIT_MARKER, Module
 from ..model import Binary, Failure, Param, Program
 from ..stages import INDEX_CASTS, Built, Item, Lowering, Variant, helpers_for, with_kernel_attribute
 from ..toolchain_passes import has_pass
@@ -12,6 +13,7 @@ from ..validation import validated
 
 ENVIRONMENTS = {"1.3": "vulkan1.1", "1.4": "vulkan1.1spv1.4", "1.5": "vulkan1.2", "1.6": "vulkan1.3"}
 
+_SERIALIZE = ("--no-implicit-module", "--serialize-spirv")
 _FINISH = ("spirv.module(spirv-lower-abi-attrs)", "spirv.module(spirv-update-vce)")
 _UNIFIED = "convert-to-spirv{convert-gpu-modules=true nest-in-gpu-module=true}"
 _NARROW = re.compile(r"Int8|Int16|Float16|.*(8|16)Bit.*|Storage\w+(8|16)")
@@ -34,7 +36,9 @@ _HELPERS = {
     r"math\.": ("gpu.module(convert-math-to-spirv)",),
 }
 # What spirv-val is known to object to. It stops at its first objection, so these must not mask the others.
-_OBJECTIONABLE = re.compile(r"Bitcast \S+ : !spirv\.ptr|spirv\.Atomic|CooperativeMatrix|Subgroup|Workgroup>")
+_OBJECTIONABLE = re.compile(r"Bitcast \S+ : !spirv\.ptr|spirv\.Atomic|CooperativeMatrix|Workgroup>")
+# What it objects to for want of a declaration. To expect that saves searching a batch for it.
+_UNDECLARED = re.compile(r"signed_wrap|rounding_mode|Subgroup|IsFinite")
 
 
 def _variant(description: str, *passes: str, index_width: int = 32) -> Variant:
@@ -135,14 +139,32 @@ class VulkanLowering(Lowering):
 
     def binary_key(self, item: Item) -> Hashable:
         header = item.converted.header
-        if self.isolate:
-            return header
-        objectionable = bool(_OBJECTIONABLE.search(item.converted.body))
+        body = item.converted.body
+        objectionable = bool(_OBJECTIONABLE.search(body))
+        if self.isolate:  # no neighbour may declare what this program forgot
+            return item if objectionable or _UNDECLARED.search(body) else header
         return _VCE.sub("", header), _requirements(header)[0] > "1.3", objectionable
 
+    def look_ahead(self, batches: Sequence[tuple[Item, ...]]) -> None:
+        """Starting mlir-translate costs as much as serializing a whole batch, so one run serves all."""
+        if len(batches) < 2:
+            return
+        marker = f"{SPLIT_MARKER}\n"
+        source = marker.join(map(_combine, batches)).encode()
+        flags = [*_SERIALIZE, "--split-input-file", f"--output-split-marker={SPLIT_MARKER}"]
+        ran = self.run("mlir-translate", flags, source, [item for batch in batches for item in batch])
+        codes = ran.stdout.split(marker.encode())
+        if ran.ok and len(codes) == len(batches):
+            self._serialized.update(zip(batches, codes))
+
+    @cached_property
+    def _serialized(self) -> dict[tuple[Item, ...], bytes]:
+        return {}
+
     def build(self, items: Sequence[Item]) -> Built:
-        flags = ["--no-implicit-module", "--serialize-spirv"]
-        code = self.stage("mlir-translate", flags, _combine(items).encode(), "kernel.spv", items)
+        code = self._serialized.get(tuple(items))
+        if code is None:
+            code = self.stage("mlir-translate", _SERIALIZE, _combine(items).encode(), "kernel.spv", items)
         environment = ENVIRONMENTS.get(self.target.architecture, "vulkan1.0")
         return validated(self, items, Binary(code, index_width=self.index_width), environment)
 
@@ -176,10 +198,10 @@ def _requirements(text: str) -> tuple[str, list[str], list[str]]:
 
 
 def _same_layout(param: Param, pointer: str) -> bool:
-    """Arrays of narrow integers are emulated by packing them into words, which moves no byte."""
+    """Drivers lay narrow integers out in words, as their emulation does. Nothing else may change its type."""
     stored = re.findall(r"[\s(<x](b?f\d+|i\d+)\b", pointer)[-1:]
-    packed = param.memref and param.element in ("i1", "i8", "i16")
-    return packed or param.element == "index" or stored == [param.element]
+    narrow = re.fullmatch(r"i([12]?\d|3[01])", param.element)
+    return bool(narrow) or param.element == "index" or stored == [param.element]
 
 
 def _combine(items: Sequence[Item]) -> str:

@@ -154,6 +154,17 @@ def test_a_harmless_rule_is_reported_until_it_is_tolerated(toolchain):
     assert first.binary is second.binary is not None
 
 
+def test_a_missing_declaration_masks_no_other_rule(toolchain):
+    subgroup = "%s = gpu.subgroup_id : index\n%t = memref.load %a[%s] : memref<64xi32>\n"
+    programs = batch(subgroup + SQUARE.replace("%y", "%t"), subgroup + VECTOR_LOAD.replace("%i", "%s"))
+    first, _ = run(toolchain, "vulkan", programs)
+    tolerated = frozenset(failure.symptom for failure in first.failures)
+    assert tolerated == {"a subgroup built-in is used without its capability"}
+    first, second = run(toolchain, "vulkan", programs, tolerated=tolerated)
+    assert not first.failures
+    assert "pointer" in second.failures[0].symptom
+
+
 def test_a_type_that_the_device_lacks_is_validated_but_not_run(toolchain):
     (result,) = run(toolchain, "opencl", [program(EXP.replace("f32", "f16"), element="f16")])
     assert kinds([result]) == [[("unsupported", "driver")]]
