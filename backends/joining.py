@@ -18,7 +18,7 @@ T = TypeVar("T")
 # OpSourceContinued to OpLine, OpNoLine and OpModuleProcessed: they may name ids that are cut away.
 _DEBUG = {*range(2, 9), 317, 330}
 _HEADER = {Op.Capability, Op.Extension, Op.ExtInstImport, Op.MemoryModel}
-_DECORATIONS = {Op.Decorate, Op.MemberDecorate}
+_DECORATIONS = {Op.Decorate, Op.MemberDecorate, 332, 5632, 5633}  # with their Id and String forms
 # The function-body instructions whose second operand is not a result id.
 _NO_RESULT = {0, 56, 62, 63, 64, 224, 225, 228, *range(246, 258), 4458}
 # Where an instruction may name a global variable.
