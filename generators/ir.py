@@ -30,7 +30,7 @@ class Value:
 
 @dataclass(eq=False, slots=True)
 class Op:
-    """`attrs` holds only strings, ints, bools, None and tuples of those; catalogue/structure.py lists them."""
+    """`attrs` holds only strings, ints, bools, None and tuples of those. See catalogue/structure.py."""
 
     name: str
     operands: list[Value] = field(default_factory=list)

@@ -53,7 +53,7 @@ class Bench:
         measure: bool = False,
         tolerated: frozenset[str] = frozenset(),
     ) -> list[Outcome]:
-        """Lower, run and judge. `isolate` suits batches with many failures; `alone` shares nothing, and traces."""
+        """Lower, run and judge. `isolate` suits many failures; `alone` shares nothing, and traces."""
         if not cases:
             return []
         target = self.target(lane)

@@ -80,7 +80,7 @@ def drawn_inputs(read: ReadKernel, seed: int, style: tuple[Fill, Fill]) -> list[
 
 
 def default_shape(memref: MemRef, extents: list[int]) -> tuple[int, ...]:
-    """Dynamic sizes that leave room for any id as an index, and for the work-item's number if there is one axis."""
+    """Dynamic sizes with room for any id as an index; a single one, for any work-item's number."""
     room = prod(extents) if memref.shape.count(None) == 1 else max(extents)
     return tuple(max(room, 8) if size is None else size for size in memref.shape)
 
@@ -115,10 +115,8 @@ def prepare(setup: Setup, read: ReadKernel, inputs: list[Array] | None, seed: in
             if name:
                 read.notes.append(f"{read.origin}: to avoid undefined behaviour, in the drawn inputs {name}.")
             return subject
-        if (
-            not read.kernel.args
-            or (all(isinstance(one, LimitExceeded) for one in subject.problems.values())
-            and name)
+        if not read.kernel.args or (
+            all(isinstance(one, LimitExceeded) for one in subject.problems.values()) and name
         ):
             break
     assert first

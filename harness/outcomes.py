@@ -11,6 +11,7 @@ from .oracle.judge import Mismatch, Verdict, judge, semantics_of
 from .patterns import wrong_patterns
 
 VALUE_KINDS = ("wrong-result", "inaccurate")
+VALUE_SYMPTOMS = ("nan", "value", "infinity", "zero-sign")  # the last is the least telling
 
 
 class Lane(NamedTuple):
@@ -106,7 +107,8 @@ def assess(outcome: Outcome, target: Target, cases: dict[str, Case], measure: bo
             outcome.case.kernel, outcome.case.inputs, execution.outputs, semantics, measure
         )
         if not explained:
-            outcome.faults += map(value_fault, outcome.verdict.mismatches)
+            faults = map(value_fault, outcome.verdict.mismatches)
+            outcome.faults += sorted(faults, key=lambda fault: fault.symptom == VALUE_SYMPTOMS[-1])
             if execution.stray:
                 message = f"a store outside argument {', '.join(map(str, execution.stray))}"
                 outcome.faults.append(Fault("wrong-result", "", "out of bounds", "", message))

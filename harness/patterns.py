@@ -1,4 +1,4 @@
-"""Which conversion pattern must win on NVVM. Competing patterns often agree on values, so this looks at calls."""
+"""Which conversion pattern must win on NVVM. Rivals often agree on values, so this looks at calls."""
 
 import re
 from collections.abc import Iterator
@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from ..backends.model import Conversion
 
 PLAIN = (
-    "acos acosh asin asinh atan atan2 atanh cbrt ceil copysign cos cosh erf erfc exp exp2 expm1 floor fma log "
-    "log10 log1p log2 round rsqrt sin sinh sqrt tan tanh"
+    "acos acosh asin asinh atan atan2 atanh cbrt ceil copysign cos cosh erf erfc exp exp2 expm1 floor fma "
+    "log log10 log1p log2 round rsqrt sin sinh sqrt tan tanh"
 )
 STEMS = {f"math.{name}": name for name in PLAIN.split()} | {
     "arith.maxnumf": "fmax",
@@ -27,11 +27,14 @@ LIBDEVICE = {op: {"f32": f"__nv_{stem}f", "f64": f"__nv_{stem}"} for op, stem in
 }
 COMPUTED_AS = {"f16": "f32", "bf16": "f32"}
 # Ops that only carry values to and from the one that computes.
-CARRIERS = re.compile(r"llvm\.(mlir\.|extract|insert|fpext|fptrunc|shufflevector|bitcast)|builtin\.")
+CARRIERS = re.compile(
+    r"llvm\.(mlir\.|extract|insert|fpext|fptrunc|shufflevector|bitcast)|spirv\.Co(nstant|mposite)|builtin\."
+)
 
 
 def expected_call(conversion: Conversion) -> str | None:
-    element, *exponent = re.findall(r"(?:bf|f|i)\d+|index", conversion.types) or [""]
+    elements: list[str] = re.findall(r"(?:bf|f|i)\d+|index", conversion.types)
+    element, *exponent = elements or [""]
     if conversion.op == "math.fpowi" and exponent != ["i32"]:
         return None
     return LIBDEVICE.get(conversion.op, {}).get(COMPUTED_AS.get(element, element))

@@ -59,7 +59,7 @@ def encode(type_: Type, number: float) -> int:
 
 
 class Builder(Emitter):
-    """`below(n)` draws from range(n). Everywhere, 0 is the simplest choice, which is what makes shrinking work.
+    """`below(n)` draws from range(n). 0 is always the simplest choice, which makes shrinking work.
 
     A builder with no profile features writes a probe: every operand is then an input of its own.
     """

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 from random import Random
 
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ..emitting import Launch
@@ -98,7 +98,7 @@ def draw_batch(strategy: st.SearchStrategy[Drawn], seed: str, count: int) -> lis
     """
     batch: list[Drawn] = []
 
-    @settings(database=None, deadline=None, suppress_health_check=list(HealthCheck))
+    @settings(database=None, deadline=None)
     @given(strategy)
     def collect(drawn: Drawn) -> None:
         batch.append(drawn)

@@ -1,4 +1,4 @@
-"""The gpu dialect: ids, and the ops through which work-items meet. Those are drawn outside any branch or loop."""
+"""The gpu dialect: ids, and the ops through which work-items meet. Those stay outside branches and loops."""
 
 from math import prod
 

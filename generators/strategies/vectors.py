@@ -102,7 +102,7 @@ def step(b: Builder, feature: Feature) -> None:
 
 
 def row(b: Builder, type_: Type, fill: Fill) -> list[Value]:
-    """A buffer of scalars with a row for each work-item, and a start in the row that leaves room for a vector."""
+    """A buffer of scalars with a row for each work-item, and a start that leaves room for a vector."""
     shape, indices = b.place(rank=2)
     shape += (2 * type_.lanes,)
     return [

@@ -4,8 +4,6 @@ from ...generators.features import Feature
 from ..outcomes import Lane
 from ..triage.sightings import Conclusion, Sighting
 
-MOST_PER_TASK = 12
-
 
 class Backlog:
     """A fault of one op shows in its probe at every type, so only the first of those is triaged."""
@@ -15,6 +13,10 @@ class Backlog:
         self.in_triage: list[Sighting] = []
         self.resolved: dict[str, str] = {}  # from a probe's own id to the finding that triage made of it
         self.resolved_probes: dict[tuple[Lane, Feature | None], str] = {}
+
+    @property
+    def distinct(self) -> int:
+        return len({sighting.aliases[-1:] or sighting for sighting in self.waiting})
 
     def settle(self) -> list[Conclusion]:
         """Removes the sightings that an earlier one answers for."""
@@ -29,7 +31,7 @@ class Backlog:
                 self.waiting.append(sighting)
         return settled
 
-    def take(self, most: int = MOST_PER_TASK) -> list[Sighting]:
+    def take(self, most: int) -> list[Sighting]:
         """The oldest, with others of its lane, as those share batches."""
         busy = {sighting.aliases[0] for sighting in self.in_triage if sighting.aliases}
         taken: list[Sighting] = []

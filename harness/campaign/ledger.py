@@ -71,7 +71,7 @@ class Ledger:
         self.progress.announce(finding)
 
     def file_untriaged(self, sightings: Sequence[Sighting]) -> None:
-        """Sightings for which no time was left. One that looks like a finding on file is counted with that."""
+        """Sightings for which no time was left. One like a finding on file is counted with that."""
         for sighting in sightings:
             conclusion, draft = as_drafted(sighting), sighting.draft.finding
             alike = (

@@ -28,10 +28,12 @@ from .workers import Task
 
 BATCH_SIZE = 256
 FIRST_BATCH_SIZE = 64  # doubles with each batch, so that a short run has results too
-SURVEY_SIZE = 200
+SURVEY_SIZE = 180
 SURVEYS_PER_BATCH = 6
-TRIAGE_SHARE = 0.6  # of a timed run's worker time, at the most
+TRIAGE_SHARE = 0.5  # of a timed run's worker time, at the most
 REDUCE_SECONDS = 30  # for one task of a timed run
+TRIAGE_SIZE = 12
+SIGHTING_SECONDS = 0.8  # what the triage of one takes, roughly
 REPLAY_SIZE = 50
 
 
@@ -67,7 +69,7 @@ class Planner:
         )
         self.swarm = Swarm(selection, setup.targets, setup.recipes, self.supports, passes)
         self.planned = ledger.run.kernels
-        self.surveys_due = SURVEYS_PER_BATCH
+        self.surveys_due = len(setup.lanes)
         self.unheard = set(setup.lanes)  # lanes whose first survey is still out
         self.triage_seconds = 0.0
         self.kernel_seconds = 0.04  # a running estimate
@@ -123,31 +125,39 @@ class Planner:
 
     def next_task(self) -> Task | None:
         """None if there is nothing to do until another result is in."""
-        if self.replays:
-            return self.replays.popleft()
-        if task := self.next_triage():
-            return task
-        # The end of a timed run is kept for the triage of what the last tasks found.
-        reserve = 0 if self.budget.seconds is None else min(15, 0.1 * self.budget.seconds)
-        seconds = self.remaining - reserve if self.ledger.run.kernels else max(self.remaining, 1)
+        return (
+            self.replays.popleft()
+            if self.replays
+            else self.next_triage(due=True) or self.next_test() or self.next_triage()
+        )
+
+    def next_test(self) -> Task | None:
+        # The end of a timed run is kept for the triage of what the tests found.
+        reserve = min(
+            self.backlog.distinct * SIGHTING_SECONDS / self.slots, self.triage_allowance() / self.slots
+        )
+        seconds = self.remaining - reserve - 1 if self.ledger.run.kernels else max(self.remaining, 1)
         wanted = math.inf if self.budget.kernels is None else self.budget.kernels - self.planned
         if seconds <= 0 or (wanted <= 0 and not self.sweeps):
             return None
-        if not self.sweeps and not self.unheard and not (self.surveys and self.surveys_due):
-            if task := self.next_batch(
-                int(min(wanted, max(8, seconds / self.kernel_seconds / 2), BATCH_SIZE))
-            ):
-                return task
-        return self.next_survey()
+        batch_due = not self.sweeps and not self.unheard and not (self.surveys and self.surveys_due)
+        size = int(min(wanted, max(8, seconds / self.kernel_seconds / 2), BATCH_SIZE))
+        return (self.next_batch(size) if batch_due else None) or self.next_survey()
 
-    def next_triage(self) -> Triage | None:
-        seconds = math.inf
-        if self.budget.seconds is not None:
-            share = TRIAGE_SHARE * self.budget.seconds * self.slots - self.triage_seconds
-            seconds = min(REDUCE_SECONDS, self.remaining / 2, share)
-        if self.unheard or seconds <= 0 or (self.memory.batches == 0 and self.remaining < 20):
+    def triage_allowance(self, so_far: bool = False) -> float:
+        if self.budget.seconds is None:
+            return math.inf
+        return (
+            TRIAGE_SHARE * (self.ledger.seconds if so_far else self.budget.seconds) * self.slots
+            - self.triage_seconds
+        )
+
+    def next_triage(self, due: bool = False) -> Triage | None:
+        """Triage is `due` while it has had less than its share of the time so far."""
+        if self.triage_allowance(due) <= 0 or (due and not self.sweeps and not self.memory.batches):
             return None
-        sightings = self.backlog.take()
+        seconds = math.inf if self.budget.seconds is None else min(REDUCE_SECONDS, self.remaining / 2)
+        sightings = self.backlog.take(int(min(TRIAGE_SIZE, self.remaining / SIGHTING_SECONDS + 1)))
         return (
             Triage(sightings, self.setup.lanes, frozenset(self.ledger.findings), seconds)
             if sightings
@@ -163,8 +173,6 @@ class Planner:
             features = [f for f in features if f not in base.known or base.known[f].usable]
         settled = {} if self.sweeps else self.supports[lane, variant].settled(features)
         self.surveys_due = max(0, self.surveys_due - 1)
-        if self.remaining < 20 and not self.memory.batches and lane == self.setup.lanes[-1]:
-            self.surveys_due = 0
         return Survey(lane, replace(recipe, variant=variant), features, settled, self.sweeps)
 
     def next_batch(self, most: int) -> Batch | None:

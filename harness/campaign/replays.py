@@ -132,5 +132,6 @@ def explanation(outcome: Outcome | BadRequest) -> str:
     fault = outcome.faults[0]
     if mismatch := outcome.mismatch(fault):
         (sample,) = mismatch.samples(1)
-        return f": {fault.kind}: {fault.op}({', '.join(sample.operands)}) gives {sample.actual}, not {sample.allowed}"
+        call = f"{fault.op}({', '.join(sample.operands)})"
+        return f": {fault.kind}: {call} gives {sample.actual}, not {sample.allowed}"
     return f": {fault.kind} in {fault.stage or 'the run'}: {fault.symptom}"

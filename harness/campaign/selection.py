@@ -18,6 +18,7 @@ from ...generators.types import WIDTHS, Type
 OPS = tuple(dict.fromkeys((*ELEMENTWISE, *CONSTRUCTS, *MATRIX_OPS)))
 # These move data or name work-items. They are drawn only by default or by name, and cannot be ruled out.
 PLUMBING = ("memref.load", "memref.store", "arith.constant", "index.constant", *ID_OPS, *SUBGROUP_ID_OPS)
+COMMON_TYPES = 3  # the first of probes.PREFERENCE
 
 
 def items_of(text: str) -> list[str]:
@@ -45,10 +46,24 @@ def parse_type(text: str) -> Type:
     type_ = Type(vector[2], (int(vector[1]),)) if vector else Type(text)
     if type_.element not in WIDTHS or (vector and type_.lanes not in LANES):
         raise BadRequest(
-            f"--types: {text!r} is unknown. Use f16, bf16, f32, f64, index, i1 to i64, or a vector of one with "
-            "1, 2, 3, 4, 8 or 16 lanes, such as vector<4xf32>."
+            f"--types: {text!r} is unknown. Use f16, bf16, f32, f64, index, i1 to i64, or a vector of one "
+            "with 1, 2, 3, 4, 8 or 16 lanes, such as vector<4xf32>."
         )
     return type_
+
+
+def survey_order(probe: Feature) -> tuple[object, ...]:
+    """Common types first, and of their ops the elementwise. Like probes fail alike, so they stay together."""
+    is_vector, rarest, *_ = order = rank(probe)
+    stage = 0 if rarest < COMMON_TYPES else 1
+    return (
+        is_vector or stage,
+        is_vector,
+        probe.op not in ELEMENTWISE,
+        order[1:] if stage else (),
+        probe.op,
+        order,
+    )
 
 
 @dataclass(frozen=True)
@@ -91,7 +106,7 @@ class Selection:
         flags = (
             with_flags(probe) for op, probe in flagged.items() if op in ELEMENTWISE and ELEMENTWISE[op].flags
         )
-        return tuple(sorted([*probes, *flags], key=rank))
+        return tuple(sorted([*probes, *flags], key=survey_order))
 
     @cached_property
     def selected(self) -> frozenset[Feature]:

@@ -1,4 +1,4 @@
-"""From the options that all testing commands share to a toolchain, lanes and recipes that are known to work."""
+"""From the testing commands' options to a toolchain, lanes and recipes that are known to work."""
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -76,7 +76,7 @@ def parse_paths(text: str) -> list[str]:
 
 
 def lanes_of(choices: Choices) -> list[Lane]:
-    """`--device` replaces its path's default device. Without `--path`, it also limits the run to those paths."""
+    """`--device` replaces its path's default device. Without `--path`, only those paths run."""
     chosen: list[Lane] = []
     for device in dict.fromkeys(device.strip() for text in choices.devices for device in text.split(",")):
         if not (serves := paths_of(device)):
@@ -112,7 +112,7 @@ def recipe_of(choices: Choices, path: str, path_count: int) -> Recipe:
 
 
 def set_up(choices: Choices) -> Setup:
-    """A path that cannot run is an error if it was asked for by name, and otherwise is left out with a note."""
+    """A path that cannot run is an error if it was asked for by name, and else is left out with a note."""
     lanes = lanes_of(choices)
     recipes = {lane: recipe_of(choices, lane.path, len({one.path for one in lanes})) for lane in lanes}
     toolchain = open_toolchain(*choices.tools)
@@ -120,9 +120,9 @@ def set_up(choices: Choices) -> Setup:
     by_name = choices.paths is not None or bool(choices.devices) or len(lanes) == 1
 
     def open_lane(lane: Lane) -> Target | str:
-        if why := variants(toolchain, lane.path)["default"]:
-            if recipes[lane].pipeline is None and recipes[lane].transform is None:
-                return f"MLIR {toolchain.version} has no {lane.path} path: {why.splitlines()[0]}"
+        ours = recipes[lane].pipeline is None and recipes[lane].transform is None
+        if ours and (why := variants(toolchain, lane.path)["default"]):
+            return f"MLIR {toolchain.version} has no {lane.path} path: {why.splitlines()[0]}"
         if recipes[lane] != Recipe(lane.path):
             check_recipe(toolchain, recipes[lane], bench.target(lane))
         return bench.target(lane)

@@ -1,4 +1,4 @@
-"""What each path can do with each feature, as probes showed. Probes cost time, so their results are cached."""
+"""What each path can do with each feature, as probes showed. Their results are cached."""
 
 import contextlib
 import hashlib

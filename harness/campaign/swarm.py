@@ -73,7 +73,7 @@ class Swarm:
     every_path: bool = False  # send each kernel to all lanes, as the benchmark must
 
     def plan(self, rng: Random, lessons: list[Lesson]) -> Plan | None:
-        """None if nothing that was probed so far can run. Known faults are avoided while that leaves anything."""
+        """None if nothing probed so far can run. Known faults are avoided while that leaves anything."""
         matrices = self.matrix_plans(rng)
         if matrices and (rng.random() < MATRIX_SHARE or not self.selection.features):
             return rng.choice(matrices)

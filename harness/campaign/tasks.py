@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -56,6 +56,7 @@ class Survey(NamedTuple):
     features: list[Feature]
     settled: dict[Feature, Probed]
     sweep: bool = False
+    seed: int = 0  # of the random values that follow the edge values
 
     def perform(self, bench: Bench) -> Result:
         result = Result(probed=dict(self.settled))
@@ -64,7 +65,7 @@ class Survey(NamedTuple):
             return result
         size = bench.target(self.lane).subgroup_size
         drawn = [probe(feature, size, self.launch_of(feature)) for feature in features]
-        cases = [Case(one.kernel, one.inputs()) for one in drawn]
+        cases = [Case(one.kernel, replace(one, seed=self.seed).inputs()) for one in drawn]
         outcomes = bench.test(self.lane, self.recipe, cases, isolate=True, measure=self.sweep)
         for feature, outcome in zip(features, outcomes):
             result.take(outcome)

@@ -12,7 +12,7 @@ import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import Executor, ProcessPoolExecutor
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, cast
 
 from ...backends.model import BadRequest, CannotTest
 from ...backends.toolchain import open_toolchain
@@ -80,7 +80,7 @@ def become_worker() -> None:
 
 @contextlib.contextmanager
 def scratch_folder() -> Iterator[None]:
-    """Sends the temporary files of this process and its children to one folder, which goes even on SIGKILL."""
+    """Sends our and our children's temporary files to one folder, which goes even on SIGKILL."""
     folder, before = tempfile.mkdtemp(prefix="gpudiff-"), os.environ.get("TMPDIR")
     # After a kill the workers need a moment to follow, and may write until then.
     script = 'read word; [ "$word" ] || sleep 1; rm -rf "$0"'
@@ -111,7 +111,7 @@ def local_workers(jobs: int) -> Iterator[tuple[Executor, int]]:
 
 @contextlib.contextmanager
 def cluster_workers(address: str) -> Iterator[tuple[Executor, int]]:
-    """Dask runs a lost worker's tasks again elsewhere, and a task's result depends on nothing but the task."""
+    """Dask runs a lost worker's tasks again elsewhere, and a result depends on nothing but its task."""
     try:
         from distributed import Client
     except ImportError as error:
@@ -124,4 +124,4 @@ def cluster_workers(address: str) -> Iterator[tuple[Executor, int]]:
             f"no Dask scheduler with workers answers at {address}: {error}. Start them first."
         ) from error
     with client:
-        yield client.get_executor(pure=False), sum(client.nthreads().values())
+        yield client.get_executor(pure=False), sum(cast(dict[str, int], client.nthreads()).values())

@@ -42,7 +42,7 @@ def resumed(given: dict[str, Any], typed: set[str], memory: Memory) -> dict[str,
         )
     replaced = typed | ({"seconds", "kernels"} if typed & {"seconds", "kernels"} else set())
     kept = {name: memory.options.get(name) for name in REMEMBERED if name not in replaced}
-    return given | kept | {name: Path(kept[name]) for name in ("corpus", "baseline") if kept.get(name)}
+    return given | kept | {name: Path(str(kept[name])) for name in ("corpus", "baseline") if kept.get(name)}
 
 
 def run_fuzz(given: dict[str, Any], typed: set[str]) -> int:
@@ -113,4 +113,10 @@ def run_sweep(given: dict[str, Any]) -> int:
             run_campaign(planner, executor, slots)
             ledger.run.kernels = ledger.run.ops = len({(cell.op, cell.type) for cell in ledger.run.matrix})
 
-        return record(setup.new_run("sweep"), create_run_folder(given["out"]), setup.lanes, baseline, work)
+        return record(
+            setup.new_run("sweep", given["seed"] or 0),
+            create_run_folder(given["out"]),
+            setup.lanes,
+            baseline,
+            work,
+        )

@@ -11,6 +11,7 @@ from ...backends.pipelines import passes
 from ...reports.model import Blame, Culprit
 from ..bench import ALONE, Bench
 from ..outcomes import Lane, Outcome, assess
+from ..patterns import computing_parts
 from .identity import Failing
 
 # Who owns each tool, and what a failure there proves.
@@ -72,6 +73,9 @@ def blame_by_running(bench: Bench, failing: Failing, lanes: Sequence[Lane]) -> B
     if wrong:
         return converting_pass(bench, failing, f"{subject} fails too.")
     evidence = [f"{subject} {'could not be run' if wrong is None else 'is right'}."]
+    if wrong is False and is_approximate_expansion(failing):
+        evidence.append("But MLIR builds the op from several instructions, whose allowed errors add up.")
+        return Blame(evidence=evidence)
     if wrong is False and lane.path == "vulkan":  # no backend stands between MLIR and the driver
         return Blame(culprit="driver", component=device, evidence=evidence)
     others = [other for other in lanes if other.path == lane.path]
@@ -80,7 +84,8 @@ def blame_by_running(bench: Bench, failing: Failing, lanes: Sequence[Lane]) -> B
     for other in others:
         name = bench.target(other).device
         also = None if name in (device, witness) else fails_on(bench, failing, other)
-        if also is False:
+        # Several instructions leave the sign of a zero open, so there a second device may be right by luck.
+        if also is False and failing.fault.symptom != "zero-sign":
             return Blame(
                 culprit="driver",
                 component=device,
@@ -94,6 +99,12 @@ def blame_by_running(bench: Bench, failing: Failing, lanes: Sequence[Lane]) -> B
         advice = " `gpudiff doctor --device intel` fetches one." if lane.path == "opencl" else ""
         evidence.append(f"It takes a second device to tell the LLVM backend from the driver.{advice}")
     return Blame(evidence=evidence)
+
+
+def is_approximate_expansion(failing: Failing) -> bool:
+    own = (one for one in failing.outcome.lowered.conversions if one.op in failing.ops)
+    parts = {part for one in own for part in computing_parts(one) if not part.startswith("OpenCL.std")}
+    return failing.fault.kind == "inaccurate" and len(parts) > 1
 
 
 def fails_on(bench: Bench, failing: Failing, lane: Lane) -> bool | None:

@@ -45,11 +45,16 @@ def plainest_items(
         return "", (0,)
     values = trace(outcome.case.kernel, outcome.case.inputs, semantics)
     ranks = np.maximum.reduce([input_ranks(value.type, values[value]) for value in op.operands])
-    ranks = np.where(mismatch.wrong.reshape(ranks.shape), ranks, len(TRIGGERS))
-    best = ranks.reshape(len(ranks), -1).min(axis=1)
-    items = tuple(np.flatnonzero(best == best.min())[:SHOWN_ITEMS].tolist())
-    # Where an error passes its bound depends on the width and the device.
-    return ("" if fault.kind == "inaccurate" else TRIGGERS[best.min()]), items
+    wrong = mismatch.wrong.reshape(ranks.shape)
+    trigger = TRIGGERS[ranks[wrong].min()]
+    if fault.kind == "inaccurate" and outcome.execution and outcome.execution.outputs:
+        # Where an error passes its bound depends on the width and the device, so show where it is gross.
+        actual = outcome.execution.outputs[mismatch.argument].reshape(ranks.shape).astype(np.float64)
+        with np.errstate(all="ignore"):
+            error = np.nan_to_num(abs(actual / values[op.result].astype(np.float64) - 1))
+        trigger, ranks = "", ranks - 4 * np.minimum(error, 1)
+    best = np.where(wrong, ranks, np.inf).reshape(len(ranks), -1).min(axis=1)
+    return trigger, tuple(np.flatnonzero(best == best.min())[:SHOWN_ITEMS].tolist())
 
 
 def relatives(feature: Feature) -> list[Feature]:
@@ -83,7 +88,7 @@ def canonical_form(reduction: Reduction) -> Steps[Reduction | None]:
                     break
         if chosen is None:
             return None
-    assert chosen
+    assert chosen is not None
     failing, items = chosen
     final = Reduction(reduction.bench, failing)
     final.items = items

@@ -4,6 +4,8 @@ import json
 import shlex
 from dataclasses import asdict, dataclass
 
+import numpy as np
+
 from ...backends.model import Recipe, Step, Target
 from ...backends.toolchain import Toolchain
 from ...generators.arrays import to_json, to_plain
@@ -32,7 +34,8 @@ SYMPTOMS = {"value": "", "nan": "NaN", "zero-sign": "sign of zero"}
 SCRIPT = """\
 #!/bin/sh
 # {title}
-# Lowers the kernel with plain LLVM tools, into the current folder. Set LLVM_BIN to use other tools than PATH's{libdevice}.
+# Lowers the kernel with plain LLVM tools, into the current folder.
+# Set LLVM_BIN to use other tools than PATH's{libdevice}.
 set -ex
 PATH="${{LLVM_BIN:+$LLVM_BIN:}}$PATH"
 cp "$(dirname "$0")"/stages/{inputs} .
@@ -57,6 +60,7 @@ def title_of(failing: Failing) -> str:
     ]
     if fault.is_value:
         details += [failing.trigger, *(f"{name} types" for name in failing.type_classes), *failing.special]
+    details += ["workgroup memory" * bool(failing.outcome.case.kernel.workgroup)]
     details += [f"after {name}" for name in failing.pass_names]
     detail = "; ".join(filter(None, details))
     return TITLES[fault.kind].format(ops=named, stage=stage) + (f" ({detail})" if detail else "")
@@ -90,7 +94,7 @@ def wrong_map(failing: Failing) -> WrongMap | None:
     wrong = mismatch.wrong.reshape(*mismatch.wrong.shape[:2], -1).any(axis=2)[:LARGEST_MAP, :LARGEST_MAP]
     return WrongMap(
         argument=f"%arg{mismatch.argument}",
-        rows=["".join(".x"[cell] for cell in row) for row in wrong.tolist()],
+        rows=["".join(row) for row in np.where(wrong, "x", ".")],
     )
 
 

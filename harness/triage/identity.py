@@ -14,7 +14,7 @@ from ...generators.features import Feature, feature_of
 from ...generators.inputs import number_width
 from ...generators.ir import Op
 from ...generators.types import Array, Type, dtype_of
-from ..outcomes import Fault, Outcome
+from ..outcomes import VALUE_SYMPTOMS, Fault, Outcome
 
 TYPE_CLASSES = {"i32": "", "f32": "", "i1": "i1", "index": "index", "i64": "64-bit", "f64": "64-bit"}
 TYPE_CLASSES |= {"f16": "16-bit float", "bf16": "16-bit float"}
@@ -80,13 +80,16 @@ class Failing:
             return Identity(path, fault.kind, fault.symptom)
         if fault.kind == "wrong-pattern":
             return Identity(path, fault.kind, fault.symptom, (fault.op,))
-        ops = tuple(sorted(self.ops))
+        # An op and its mirror image share their lowering code, and so its faults.
+        ops = tuple(sorted({op.replace(".min", ".max") for op in self.ops}))
         if not fault.is_value:
             return Identity(path, fault.kind, f"{fault.stage}: {fault.symptom}", ops)
         needs = (*self.type_classes, *(self.pass_names if self.pass_at_fault else ()))
         if len(self.core) > 1:  # how a chain's error shows at its end is an accident of the inputs
             return Identity(path, "wrong value", "", ops, needs)
-        return Identity(path, fault.kind, fault.symptom, ops, (*needs, *self.special, self.trigger))
+        # The inputs that it takes say more about a fault than whether NaN, a zero or a number comes out.
+        symptom = "" if fault.symptom in VALUE_SYMPTOMS else fault.symptom
+        return Identity(path, fault.kind, symptom, ops, (*needs, *self.special, self.trigger))
 
 
 def input_ranks(type_: Type, values: Array) -> Array:

@@ -128,7 +128,7 @@ class Reduction:
         )
 
     def simplify_recipe(self) -> Steps[None]:
-        """Prefer the default pipeline, no pre-passes, `canonicalize` alone, then as few passes as will do."""
+        """Prefer the default pipeline, no pre-passes, `canonicalize` alone, then the fewest passes."""
         while True:
             passes = split_passes(self.recipe.pre_passes)
             lists = [[], ["canonicalize"], *([name] for name in passes)] if passes else []
@@ -156,7 +156,7 @@ class Reduction:
         return any(op.name.startswith("gpu.") or "unknown" in op.attrs for op in self.flow.closure(part.ops))
 
     def find_core(self) -> Steps[bool]:
-        """Most faults take one op or a short chain, so grow candidates from each op before cutting any away."""
+        """Most faults take one op or a short chain, so grow candidates from each op before cutting."""
         store = self.mismatch.store if self.mismatch else None
         suspects = self.flow.removable(self.flow.cone(store) if store in self.flow.order else self.flow.ops)
         yield from self.attempt(self.copies(store))
@@ -195,7 +195,7 @@ class Reduction:
         return [whole.on_items(self.items), whole]
 
     def distinct(self, ops: Sequence[Op], computing: set[Op]) -> list[Op]:
-        """One op of each kind where only the tools' verdict counts, since then the values make no difference."""
+        """Where only the tools' verdict counts, values make no difference: one op of each kind will do."""
 
         def kind(op: Op) -> object:
             if op in computing and self.best.fault.is_value:
@@ -206,7 +206,7 @@ class Reduction:
         return sorted(firsts[:MOST_CANDIDATES], key=lambda op: (op.name in PLUMBING, self.flow.order[op]))
 
     def drop_ops(self) -> Steps[None]:
-        """Try leaving out each of several runs of ops at once, then as many of the needless ones as will go."""
+        """Try leaving out each of several runs of ops, then as many of the needless ones as will go."""
         while self.part and len(ops := self.flow.removable(self.part.ops)) > 1:
             for pieces in dict.fromkeys(min(count, len(ops)) for count in (8, MOST_CANDIDATES)):
                 part = self.part

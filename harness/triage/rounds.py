@@ -42,7 +42,7 @@ class Pursuit:
         self.reduction.best.pass_at_fault = pass_at_fault
 
     def look_behind_passes(self) -> Steps[bool]:
-        """Whether the pre-passes changed the kernel's meaning. If their output fails without them, go on from it."""
+        """Whether the pre-passes changed the meaning. If their output fails by itself, go on from it."""
         best = self.reduction.best
         baked = self.passes_output(best.outcome)
         if baked is None:

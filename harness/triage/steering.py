@@ -20,7 +20,7 @@ class Trait(NamedTuple):
 
 
 class Lesson(NamedTuple):
-    """Kernels with all these traits, and with `link`, fail under a recipe that has this variant and these passes."""
+    """Kernels with all these traits and this link fail under a recipe with this variant and these passes."""
 
     path: str  # "" for every path
     variant: str
