@@ -11,7 +11,7 @@ SHADES = 3
 
 class Row(NamedTuple):
     op: str
-    source: str  # a cast has a row for each source type, and its result types are the columns
+    source: str  # "i8 to" or "f32,": only an op's last type makes a column, which keeps the columns few
     cells: dict[str, dict[str, Cell]]  # by column, then path
 
 
@@ -24,8 +24,8 @@ class Heatmap(NamedTuple):
 def heatmap(matrix: list[Cell]) -> Heatmap:
     grid: dict[tuple[str, str], dict[str, dict[str, Cell]]] = defaultdict(lambda: defaultdict(dict))
     for cell in matrix:
-        source, _, result = cell.type.rpartition(" to ")
-        grid[cell.op, source][result][cell.path] = cell
+        *leading, last = re.split(r"(?:(?<= to)|(?<=,)) ", cell.type)
+        grid[cell.op, " ".join(leading)][last][cell.path] = cell
     rows = [Row(op, source, dict(cells)) for (op, source), cells in grid.items()]
     return Heatmap(
         paths=list(dict.fromkeys(cell.path for cell in matrix)),
@@ -41,7 +41,7 @@ def _type_order(name: str) -> tuple[bool, bool, bool, list[int], str]:
 
 
 def short_type(name: str) -> str:
-    return re.sub(r"vector<(\d+)x(.*)>", r"\1×\2", name)
+    return re.sub(r"vector<(\d+)x(\w+)>", r"\1×\2", name)
 
 
 def shade(cell: Cell | None) -> str:

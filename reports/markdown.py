@@ -14,7 +14,7 @@ SIGNS = {"pass": "✅", "fail": "❌", "warn": "⚠️"}
 def plain(text: str) -> str:
     """One line that renders as it reads, even at the start of a list item or in a table."""
     line = " ".join(wording.visible(text).split())
-    return re.sub(r"[\\`*_\[\]<>|&~#@$]|^[-+]|(?<=\d)[.)](?= )", r"\\\g<0>", line)
+    return re.sub(r"[\\`*_<>|&~#@$]|\](?=[(:])|^[-+](?!\w)|(?<=\d)[.)](?= )", r"\\\g<0>", line)
 
 
 def fenced(text: str, language: str = "") -> str:

@@ -13,8 +13,8 @@ class Verdict(NamedTuple):
 
 def problems(run: Run) -> list[str]:
     """Why the run could not test what was asked. One that ran no kernel is never a pass."""
-    tested = run.findings or run.comparison or any(stats.executed for stats in run.paths.values())
-    if run.errors or tested or not run.complete:
+    tested = any(stats.executed or stats.failed for stats in run.paths.values())
+    if run.errors or tested or run.new_findings or run.comparison or not run.complete:
         return run.errors
     return ["No kernel ran on any path."]
 

@@ -153,4 +153,5 @@ def test_exit_status(make_run, make_finding):
     assert exit_status(make_run(make_finding())) == 1
     assert exit_status(make_run(make_finding(), errors=["no device"])) == 3
     assert exit_status(make_run(paths={"vulkan": PathStats(device="lavapipe", unsupported=9)})) == 3
+    assert exit_status(make_run(make_finding(known=True), paths={})) == 3
     assert [exit_status(compared(regression)) for regression in (False, True)] == [0, 1]
