@@ -53,6 +53,7 @@ _RULES = {
     r"Illegal number of components \(1\)|must be a vector type|Composite Result Type .* is not a composite": (
         "a one-lane vector is taken for a SPIR-V vector"
     ),
+    r"Expected operands to have the same bit width": "an instruction's operands differ in width",
     r"If OpTypeBool is stored": "a boolean is stored in a buffer",
     r"FPRoundingMode|of Decorate requires one of these capabilities: StorageBuffer16": (
         "a rounding decoration that Vulkan does not allow"
