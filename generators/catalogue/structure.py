@@ -72,6 +72,7 @@ SYNTAX = {
     "memref.dim": "{all} : {t0}",
     "memref.alloc": "() : {r0}",
     "memref.alloca": "() : {r0}",
+    "memref.dealloc": "{0} : {t0}",
     "memref.cast": "{0} : {t0} to {r0}",
     "memref.subview": "{0}{window} : {t0} to {r0}",
     "vector.broadcast": "{0} : {t0} to {r0}",
@@ -80,6 +81,8 @@ SYNTAX = {
     "vector.step": ": {r0}",
     "vector.extract": "{0}[{lane}] : {r0} from {t0}",
     "vector.insert": "{0}, {1}[{lane}] : {t0} into {t1}",
+    "vector.extractelement": "{0}[{1} : {t1}] : {t0}",
+    "vector.insertelement": "{0}, {1}[{2} : {t2}] : {t1}",
     "vector.extract_strided_slice": (
         "{0} {{offsets = {offsets}, sizes = {sizes}, strides = [1]}} : {t0} to {r0}"
     ),

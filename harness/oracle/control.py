@@ -51,7 +51,7 @@ def counted_loop(machine: Machine, op: Op, *operands: Any) -> list[Any]:
     most = int(trips.max())
     within_limit(op, most, MAX_TRIPS, "trips")
     within_limit(op, machine.work + most * machine.cost(op.regions[0]), MAX_WORK, "steps")
-    _, greatest = whole_range(machine.semantics.width(op.operands[0].type.element))
+    _, greatest = whole_range(operands[0], machine.semantics.width(op.operands[0].type.element))
     last = start + (trips.astype(np.int64) - 1) * step
     machine.forbid(op, runs & (last > greatest - step), "the induction variable overflows")
     carried = list(operands[3:])

@@ -52,8 +52,11 @@ def check_division(machine: Machine, op: Op, spec: Elementwise, width: int, a: V
 def integer_op(spec: Elementwise, machine: Machine, op: Op, *operands: Values) -> list[Values]:
     width = machine.semantics.width(op.operands[0].type.element)
     arrays = [operand.ideal for operand in operands]
-    poison = any_of([operand.poison for operand in operands])
-    uncertain = any_of([operand.uncertain for operand in operands if not operand.exact])
+    poison = uncertain = None
+    for operand in operands:
+        if operand.poison is not None or operand.nan is not None:
+            poison = any_of([poison, operand.poison])
+            uncertain = uncertain if operand.exact else any_of([uncertain, operand.uncertain])
     if spec.hazard is not None:
         if spec.hazard.undefined_behaviour:
             check_division(machine, op, spec, width, *operands)
@@ -70,7 +73,7 @@ def integer_op(spec: Elementwise, machine: Machine, op: Op, *operands: Values) -
             poison = any_of([poison, uncertain, overflows(op, width, arrays, result_width, result.ideal)])
         if uncertain is not None:
             result = anything(result, uncertain, result_width)
-        results.append(result.with_poison(poison))
+        results.append(result if poison is None else result.with_poison(poison))
     return results
 
 
@@ -186,18 +189,13 @@ def to_bits(machine: Machine, x: Values, element: str) -> Values:
     return anything(result, open_, 8 * dtype.itemsize)
 
 
-def has_signalling_nan(array: Array, element: str) -> bool:
-    nan = np.isnan(array)
-    quiet_bit = 1 << (FORMATS[element].precision - 2)
-    return bool(some(nan) and some(array[nan].view(f"u{array.itemsize}") & quiet_bit == 0))
-
-
 def from_bits(machine: Machine, x: Values, element: str) -> Values:
     if not Type(element).is_float:
         return x
     dtype = dtype_of(element)
     floats = x.ideal.astype(f"i{dtype.itemsize}").view(dtype)
-    machine.arithmetic.signalling |= not x.exact or has_signalling_nan(floats, element)
+    machine.arithmetic.raw.append(floats[np.isnan(floats)])
+    machine.arithmetic.signalling |= not x.exact
     result = Values(decode(floats, 0), poison=x.poison)
     return machine.arithmetic.result("bitcast", element, result if x.exact else anything(result, x.uncertain))
 

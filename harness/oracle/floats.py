@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from ...generators.catalogue import ELEMENTWISE
@@ -30,6 +31,10 @@ OPERATORS = {ast.Add: "addf", ast.Sub: "subf", ast.Mult: "mulf", ast.Div: "divf"
 
 def meaning_of(name: str, element: str) -> Meaning:
     return narrow_fma if name == "fma" and element != "f64" else MEANINGS[name]
+
+
+def unfused(a: Array, b: Array, c: Array) -> Array:
+    return a * b + c
 
 
 def error_of(name: str, element: str) -> Meaning | None:
@@ -98,7 +103,15 @@ class Arithmetic:
 
     def __init__(self, semantics: Semantics) -> None:
         self.semantics = semantics
-        self.signalling = False  # whether the kernel has met a signalling NaN
+        self.raw: list[Array] = []  # floats as the kernel got them, not yet searched for signalling NaNs
+        self.signalling = False
+
+    def has_met_signalling_nan(self) -> bool:
+        while self.raw and not self.signalling:
+            floats = self.raw.pop()
+            nans = floats[np.isnan(floats)].view(f"u{floats.itemsize}")
+            self.signalling = bool(some(nans >> (ml_dtypes.finfo(floats.dtype).nmant - 1) & 1 == 0))
+        return self.signalling
 
     def operand(self, values: Values, element: str) -> Values:
         """An operand as an instruction may see it."""
@@ -121,14 +134,15 @@ class Arithmetic:
         row, form = self.semantics.row(name, element, afn), FORMATS[element]
         meaning = meaning_of(name, element)
         if row.approximate:
-            exact = image(name, meaning, seen, form.working)
+            # An inherited bound is far wider than what the quicker, unfused fma loses in the working type.
+            exact = image(name, unfused if name == "fma" else meaning, seen, form.working)
             result = self.approximate(name, row, form, seen, exact, afn)
         else:
             error = error_of(name, element) if row.rule is EITHER else None
             result = self.round(row, form, image(name, meaning, seen, np.float64, error))
         if name in ORDERING and element in self.semantics.flushes:
             result = with_subnormals(result, operands, form.tiny)
-        if self.signalling and name in ("maxnumf", "minnumf", "powf", "fpowi"):
+        if name in ("maxnumf", "minnumf", "powf", "fpowi") and self.has_met_signalling_nan():
             # These drop a quiet NaN, but may pass on a signalling one.
             nan = any_of(values.may_be_nan for values in (result, *seen))
             result = Values(result.ideal, result.low, result.high, nan)

@@ -15,8 +15,8 @@ from .buffers import UNWRITTEN, Argument
 from .errors import LimitExceeded, NotJudged, Undecidable, UndefinedBehaviour, UnknownOp
 from .measuring import accuracy_of, errors
 from .mismatches import Comparison
-from .reference import Taps, check_known, evaluate
-from .values import identical, per_lane, some, unbounded
+from .reference import Taps, evaluate
+from .values import identical, some, unbounded
 from .verdict import Accuracy, Mismatch, Sample, Verdict
 from .wording import format_set, format_value
 
@@ -30,21 +30,19 @@ __all__ = [
 @np.errstate(all="ignore")
 def examine(kernel: Kernel, inputs: Sequence[Array], semantics: Semantics) -> None:
     """Raises a `NotJudged` unless the kernel has a meaning on these inputs that the reference can follow."""
-    check_known(kernel)
     evaluate(kernel, inputs, semantics, finds_races=True)
 
 
 @np.errstate(all="ignore")
 def expected(kernel: Kernel, inputs: Sequence[Array], semantics: Semantics, limit: int = 4096) -> list[Array]:
     """For each argument, the allowed set of each element as text. Elements past the first `limit` get ""."""
-    check_known(kernel)
     buffers = {buffer.number: buffer for buffer in evaluate(kernel, inputs, semantics).buffers}
     texts = [np.full(np.shape(array), "", object) for array in inputs]
     for number, text in enumerate(texts):
         if (buffer := buffers.get(number)) is None:
             text.flat[:] = [format_value(element) for element in np.ravel(inputs[number])]
             continue
-        content = buffer.content[buffer.logical(np.arange(len(buffer.content.ideal))).ravel()]
+        content = buffer.content[buffer.logical(np.arange(buffer.size)).ravel()]
         for position, lane in zip(range(limit), np.ndindex(content.ideal.shape)):
             text.flat[position] = format_set(content, lane, buffer.element.element, semantics)
     return texts
@@ -53,7 +51,6 @@ def expected(kernel: Kernel, inputs: Sequence[Array], semantics: Semantics, limi
 @np.errstate(all="ignore")
 def trace(kernel: Kernel, inputs: Sequence[Array], semantics: Semantics) -> dict[Value, Array]:
     """What each scalar and vector last held in each work-item, in IEEE arithmetic. 0 for poison or nothing."""
-    check_known(kernel)
     last = evaluate(kernel, inputs, semantics).values
     blocks = [
         kernel.body,
@@ -79,7 +76,6 @@ def judge(
     measure: bool = False,
 ) -> Verdict:
     """Does not look for races: `examine` does."""
-    check_known(kernel)
     taps = Taps(outputs)
     try:
         buffers = evaluate(kernel, inputs, semantics, taps).buffers
@@ -90,11 +86,8 @@ def judge(
     for buffer in buffers:
         if not buffer.stores and inputs[buffer.number].tobytes() == outputs[buffer.number].tobytes():
             continue
-        actual = taps.contents(buffer)
-        right = buffer.content.contains(actual)
-        count(verdict, buffer, actual, right)
-        if some(right) < right.size:
-            wrong.append((buffer, ~right))
+        if (lanes := compare(verdict, buffer, taps.contents(buffer))) is not None:
+            wrong.append((buffer, lanes))
     if wrong:
         verdict.mismatches = own_faults(kernel, inputs, taps, semantics, wrong)
     if measure:
@@ -102,14 +95,20 @@ def judge(
     return verdict
 
 
-def count(verdict: Verdict, buffer: Argument, actual: Array, right: Array) -> None:
-    content, written = buffer.content, buffer.writer != UNWRITTEN
-    elements = int(some(written)) * (right.size // max(len(right), 1))
+def compare(verdict: Verdict, buffer: Argument, actual: Array) -> Array | None:
+    """Adds the argument's elements to the verdict's counts, and returns those that are wrong, if any."""
+    content = buffer.content
+    written = buffer.size if buffer.filled else int(some(buffer.writer != UNWRITTEN))
+    elements = written * math.prod(buffer.element.shape)
     verdict.elements += elements
     verdict.bounded += elements
     if not content.exact or content.poison is not None:
         verdict.bounded -= int(some(unbounded(content, buffer.width)))
-        verdict.allowed += int(some(right & per_lane(written, right) & ~identical(content.ideal, actual)))
+    if content.ideal.tobytes() == actual.tobytes():
+        return None
+    right = content.contains(actual)
+    verdict.allowed += int(some(right > identical(content.ideal, actual)))
+    return ~right if some(right) < right.size else None
 
 
 def own_faults(
@@ -129,8 +128,7 @@ def own_faults(
     def mismatches(masks: list[tuple[Argument, Array]]) -> list[Mismatch]:
         found: list[Mismatch] = []
         for buffer, lanes in masks:
-            initial = buffer.place(inputs[buffer.number])
-            found += Comparison(buffer, initial, taps.contents(buffer), semantics).mismatches(lanes)
+            found += Comparison(buffer, taps.contents(buffer), semantics).mismatches(lanes)
         found.sort(key=lambda mismatch: order.get(mismatch.op, len(order)) if mismatch.op else len(order))
         return list({(m.op, m.kind, m.symptom): m for m in reversed(found)}.values())[::-1]
 

@@ -26,6 +26,7 @@ class Machine:
     def __init__(
         self,
         kernel: Kernel,
+        producers: dict[Value, Op],
         semantics: Semantics,
         handlers: dict[str, Handler],
         tap: Tap | None = None,
@@ -36,11 +37,12 @@ class Machine:
         self.tap, self.finds_races = tap, finds_races
         self.launch = launch_of(kernel.grid, kernel.block, semantics.subgroup_size)
         self.arithmetic = Arithmetic(semantics)
-        self.producers = kernel.producers()
+        self.producers = producers
         self.environment: dict[Value, Any] = {}
         self.active: Array | None = None  # None when all work-items are
         self.doubtful: Array | None = None  # active work-items that may have taken another branch
         self.barriers = np.zeros(self.launch.groups, np.int64)  # how many each workgroup has passed
+        self.located: dict[Any, Array] = {}  # recent addresses: most buffers of a kernel share theirs
         self.work = 0
         self.calls: list[Block] = []
 

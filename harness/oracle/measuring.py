@@ -26,7 +26,7 @@ def errors(buffer: Argument, actual: Array, semantics: Semantics) -> Iterator[Ar
         live = ... if store.live is None else store.live
         operands = [operand.ideal[live].astype(form.working) for operand in store.operands]
         exact = meaning_of(name, form.element)(*operands)
-        allowed, got = buffer.content[store.addresses[live]], actual[store.addresses[live]]
+        allowed, got = buffer.content[store.written], actual[store.written]
         room = np.maximum(allowed.high - exact, exact - allowed.low)
         counted = np.isfinite(got) & np.isfinite(room) & ~unbounded(allowed, 0) & np.isfinite(operands[0])
         if form.element in semantics.flushes:  # flushing is no measure of an op's accuracy

@@ -8,7 +8,7 @@ import numpy as np
 
 from ...generators.catalogue.structure import ATOMIC_KINDS
 from ...generators.ir import Op
-from ...generators.types import Array, MemRef
+from ...generators.types import Array, MemRef, Type
 from .buffers import Argument, Buffer, Store, View
 from .errors import UnknownOp
 from .limits import MAX_ELEMENTS, within_limit
@@ -16,6 +16,7 @@ from .machine import Handler, Machine
 from .races import report_race
 from .values import Values, anything, choose, identical, join, per_lane, rearrange, some
 
+REMEMBERED = 8
 WORKGROUP_SPACES = ("3", "3 : i32", "#gpu.address_space<workgroup>", "#spirv.storage_class<Workgroup>")
 
 
@@ -27,10 +28,9 @@ def allocate(machine: Machine, op: Op | None, type_: MemRef, shared: bool) -> Vi
     strides, _ = type_.layout(shape)
     extent = 1 + sum((size - 1) * stride for size, stride in zip(shape, strides))
     owner = machine.launch.group if shared else machine.launch.item
-    full = (extent * (int(owner[-1]) + 1), *type_.element.shape)
-    within_limit(op, math.prod(full), MAX_ELEMENTS, "elements in one buffer")
-    content = Values(np.zeros(full, float if type_.element.is_float else int), poison=np.ones(full, bool))
-    return View(Buffer(type_.element, content), owner * extent, shape, strides)
+    size = extent * (int(owner[-1]) + 1)
+    within_limit(op, size * math.prod(type_.element.shape), MAX_ELEMENTS, "elements in one buffer")
+    return View(Buffer(type_.element, size), owner * extent, shape, strides)
 
 
 def allocation(machine: Machine, op: Op) -> View:
@@ -76,6 +76,20 @@ def locate(
             )
         addresses = addresses + position * spread(stride, position)
     return addresses
+
+
+def access(machine: Machine, op: Op, view: View, type_: Type, indices: Sequence[Values]) -> Array:
+    """`locate` for a plain load or store, which remembers what it found."""
+    steps = steps_of(op, view, type_.shape)
+    if steps or machine.active is not None or not view.static:
+        return locate(machine, op, view, indices, steps)
+    key = (view.offset, view.sizes, view.strides, *indices)
+    if key not in machine.located:
+        if len(machine.located) >= REMEMBERED:
+            machine.located.clear()
+        addresses = locate(machine, op, view, indices)
+        machine.located[key] = addresses if some(addresses != machine.launch.item) else machine.launch.item
+    return machine.located[key]
 
 
 def live_lanes(machine: Machine, addresses: Array, mask: Array | None) -> Array | None:
@@ -130,7 +144,7 @@ def write(
         doubtful = np.broadcast_to(per_lane(machine.doubtful, addresses), addresses.shape)
         doubtful = doubtful.ravel() if live is None else doubtful[live]
         stored = choose(doubtful, join(stored, buffer.content[where]), stored)
-    buffer.write(where, stored)
+    buffer.write(machine, where, stored)
     if machine.finds_races:
         items, kept = note_access(machine, op, view, "writes", addresses, live), buffer.content[where]
         lost = ~(identical(kept.low, stored.low) & identical(kept.high, stored.high))
@@ -140,7 +154,7 @@ def write(
         value = op.operands[-1 if op.name == "vector.maskedstore" else 0]
         source = machine.producers.get(value, op)
         operands = [machine.environment.get(operand) for operand in source.operands]
-        buffer.record(Store(op, source, operands, addresses, live), where)
+        buffer.record(Store(op, source, operands, addresses, live))
         if machine.tap is not None and machine.doubtful is None:
             machine.tap(machine, buffer, value, addresses, live)
 
@@ -156,13 +170,11 @@ def steps_of(op: Op, view: View, shape: tuple[int, ...]) -> Sequence[Array]:
 
 
 def load(machine: Machine, op: Op, view: View, *indices: Values) -> Values:
-    steps = steps_of(op, view, op.result.type.shape)
-    return read(machine, op, view, locate(machine, op, view, indices[: len(view.sizes)], steps))
+    return read(machine, op, view, access(machine, op, view, op.result.type, indices[: len(view.sizes)]))
 
 
 def store(machine: Machine, op: Op, values: Values, view: View, *indices: Values) -> None:
-    steps = steps_of(op, view, op.operands[0].type.shape)
-    write(machine, op, view, locate(machine, op, view, indices, steps), values)
+    write(machine, op, view, access(machine, op, view, op.operands[0].type, indices), values)
 
 
 def masked(machine: Machine, op: Op, view: View, *operands: Values) -> Values | None:
@@ -188,7 +200,7 @@ def atomic(machine: Machine, op: Op, values: Values, view: View, *indices: Value
     else:
         buffer.accumulate(machine, ATOMIC_KINDS[kind], where, terms)
     if isinstance(buffer, Argument):
-        buffer.record(Store(op, op, [values], addresses, machine.active), where)
+        buffer.record(Store(op, op, [values], addresses, machine.active))
     width = machine.semantics.width(buffer.element.element)
     return anything(values, np.ones(values.ideal.shape, bool), width)
 
@@ -239,6 +251,7 @@ HANDLERS: dict[str, Handler] = {
     **dict.fromkeys(("vector.maskedload", "vector.maskedstore"), masked),
     "memref.atomic_rmw": atomic,
     "memref.subview": subview,
+    "memref.dealloc": lambda *_: None,
     "memref.dim": dimension,
     "memref.cast": cast,
 }

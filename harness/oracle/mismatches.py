@@ -21,10 +21,9 @@ UNWRITTEN_RULE = "a store changes the element that it addresses"
 
 @dataclass
 class Comparison:
-    """An argument's allowed, initial and actual contents, in the order of addresses."""
+    """An argument's allowed and actual contents, in the order of addresses."""
 
     buffer: Argument
-    initial: Array
     actual: Array
     semantics: Semantics
 
@@ -45,7 +44,7 @@ class Comparison:
         store, source = stores[0].op, stores[0].source
         # A wrong value easily equals the old one if that is a single bit, or an operand.
         telling = written if self.buffer.loaded or self.buffer.width == 1 else wrong
-        if identical(self.initial, self.actual)[telling].all():
+        if identical(self.buffer.initial().ideal, self.actual)[telling].all():
             yield self.mismatch("wrong-result", "unwritten", store, store, wrong, UNWRITTEN_RULE)
             return
         for (kind, symptom), lanes in self.classes(stores, wrong).items():
@@ -76,8 +75,7 @@ class Comparison:
             for operand in store.operands:
                 if isinstance(operand, Values) and operand.ideal.size % nan.size == 0:
                     nan |= np.isnan(operand.ideal).reshape(*shape, -1).any(axis=-1)
-            live = ... if store.live is None else store.live
-            found[store.addresses[live]] = nan[live]
+            found[store.written] = nan if store.live is None else nan[store.live]
         return found
 
     def mismatch(

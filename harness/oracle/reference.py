@@ -7,12 +7,11 @@ import numpy as np
 
 from ...generators.catalogue.structure import TERMINATORS
 from ...generators.ir import Kernel, Op, Value
-from ...generators.types import Array, MemRef, Opaque, Type
+from ...generators.types import Array, Matrix, MemRef, Opaque, Type
 from . import control, elementwise, gpu, memory, vectors
 from .accuracy import Semantics
 from .buffers import Argument, Overwritten, View
 from .errors import UnknownOp
-from .limits import MAX_ELEMENTS, within_limit
 from .machine import Machine
 from .values import Values, choose, decode, per_lane, reach_zero, rearrange, some
 
@@ -49,44 +48,48 @@ class Taps:
         if not isinstance(value.any_type, Type):
             return
         buffer.tapped = True
-        actual = self.contents(buffer)[addresses if live is None else np.where(live, addresses, 0)]
+        actual = self.contents(buffer)
+        if not buffer.is_whole(machine, addresses):
+            actual = actual[addresses if live is None else np.where(live, addresses, 0)]
         seen = Values(actual, poison=allowed.poison)
         if allowed.is_float:
             # Where the sign of a zero is free, each use may see another.
-            free = (actual == 0) & (np.signbit(allowed.low) > np.signbit(allowed.high))
-            seen = machine.arithmetic.result("store", value.type.element, reach_zero(seen, free, free))
+            if some(zero := actual == 0):
+                free = zero & (np.signbit(allowed.low) > np.signbit(allowed.high))
+                seen = reach_zero(seen, free, free)
+            seen = machine.arithmetic.result("store", value.type.element, seen)
         taken = np.ones(actual.shape, bool) if self.trusting else allowed.contains(actual)
         if live is not None:
             taken &= per_lane(live, taken)
         machine.environment[value] = seen if some(taken) == taken.size else choose(taken, seen, allowed)
 
 
-def check_types(op: Op | None, values: Sequence[Value]) -> None:
-    for value in values:
-        type_ = value.any_type
-        if isinstance(type_.element if isinstance(type_, MemRef) else type_, Opaque):
-            raise UnknownOp(op, f"the reference does not know the type {type_}")
-
-
-def check_known(kernel: Kernel) -> None:
+def producers_of(kernel: Kernel) -> dict[Value, Op]:
+    """Refuses what the reference does not know, even where no work-item would reach it."""
+    producers: dict[Value, Op] = {}
     for op in kernel.walk():
         if op.name not in HANDLERS and op.name not in TERMINATORS:
             raise UnknownOp(op, "the reference does not know this op")
         if op.attrs.get("unknown"):
             raise UnknownOp(op, "the reference does not know this form of the op")
-        check_types(op, op.results)
-    check_types(None, [*kernel.args, *kernel.workgroup, *kernel.private])
+        for result in op.results:
+            producers[result] = op
+    for value in (*producers, *kernel.args, *kernel.workgroup, *kernel.private):
+        type_ = value.any_type
+        held = type_.element if type(type_) is MemRef else type_
+        if type(held) is Opaque or (type(held) is Matrix and value not in producers):
+            raise UnknownOp(producers.get(value), f"the reference does not know the type {type_}")
+    return producers
 
 
 def bind(machine: Machine, number: int, value: Value, array: Array) -> View | Values:
     type_ = value.any_type.element if isinstance(value.any_type, MemRef) else value.type
-    within_limit(None, array.size, MAX_ELEMENTS, "elements in one buffer")
     width = machine.semantics.width(type_.element)
     if type_.is_float:
-        machine.arithmetic.signalling |= elementwise.has_signalling_nan(np.atleast_1d(array), type_.element)
+        machine.arithmetic.raw.append(np.atleast_1d(array))
     if isinstance(value.any_type, MemRef):
         buffer = Argument(number, value, array, width)
-        return View(buffer, buffer.offset, buffer.shape, buffer.strides)
+        return View(buffer, buffer.offset, buffer.shape, buffer.strides, static=True)
     scalar = Values(decode(np.asarray(array)[None], width))
     if type_.is_float:
         scalar = machine.arithmetic.result("load", type_.element, scalar)
@@ -100,8 +103,9 @@ def evaluate(
     taps: Taps | None = None,
     finds_races: bool = False,
 ) -> Final:
+    producers = producers_of(kernel)
     while True:
-        machine = Machine(kernel, semantics, HANDLERS, taps, finds_races)
+        machine = Machine(kernel, producers, semantics, HANDLERS, taps, finds_races)
         for values, shared in ((kernel.workgroup, True), (kernel.private, False)):
             for value in values:
                 machine.environment[value] = memory.allocate(machine, None, value.memref, shared)

@@ -162,22 +162,22 @@ def join(a: Values, b: Values) -> Values:
     return Values(a.ideal, low, high, a.may_be_nan | b.may_be_nan, any_of((a.poison, b.poison)))
 
 
-def whole_range(width: int) -> tuple[int, int]:
-    return -(2 ** (width - 1)), 2 ** (width - 1) - 1
+def whole_range(values: Values, width: int) -> tuple[float, float]:
+    return (-np.inf, np.inf) if values.is_float else (-(2 ** (width - 1)), 2 ** (width - 1) - 1)
 
 
 def anything(values: Values, lanes: Array, width: int = 64) -> Values:
     """Lets some lanes hold any value of their type. Unlike poison, that is one value, which a tap reveals."""
     if not some(lanes):
         return values
-    least, greatest = (-np.inf, np.inf) if values.is_float else whole_range(width)
+    least, greatest = whole_range(values, width)
     nan = values.may_be_nan | lanes if values.is_float else values.may_be_nan
     low, high = np.where(lanes, least, values.low), np.where(lanes, greatest, values.high)
     return Values(values.ideal, low, high, nan, values.poison)
 
 
 def unbounded(values: Values, width: int) -> Array:
-    least, greatest = (-np.inf, np.inf) if values.is_float else whole_range(width)
+    least, greatest = whole_range(values, width)
     return ((values.low == least) & (values.high == greatest)) | values.poisoned
 
 

@@ -1,6 +1,7 @@
 """Constants, and the ops that build vectors and take them apart."""
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -8,12 +9,12 @@ import numpy as np
 from ...generators.catalogue.integers import wrap
 from ...generators.catalogue.structure import CONSTANTS, FLOAT_KINDS, INTEGER_KINDS
 from ...generators.ir import Op
-from ...generators.types import Array
+from ...generators.types import Array, Type, dtype_of
 from .elementwise import from_bits, to_bits
 from .fastmath import under_flags
 from .machine import Handler, Machine
 from .reductions import multiply_add, reduce
-from .values import Values, anything, rearrange
+from .values import Values, anything, decode, rearrange
 
 
 def for_everyone(machine: Machine, lanes: Array, shape: tuple[int, ...]) -> Array:
@@ -22,13 +23,22 @@ def for_everyone(machine: Machine, lanes: Array, shape: tuple[int, ...]) -> Arra
     return result
 
 
+@lru_cache(maxsize=4096)
+def literal(type_: Type, lanes: tuple[int, ...], width: int) -> tuple[Array, Array]:
+    """A constant's lanes as memory holds them, and as the reference does."""
+    dtype = dtype_of(type_.element)
+    raw = np.array([lane % 2**64 for lane in lanes], np.uint64).astype(f"u{dtype.itemsize}").view(dtype)
+    return raw, decode(raw.reshape(type_.shape) if len(lanes) > 1 else raw, width)
+
+
 def constant(machine: Machine, op: Op) -> Values:
     type_, lanes = op.result.type, op.attrs["value"]
-    width = machine.semantics.width(type_.element)
-    half = 1 << (width - 1)
-    bits = np.array([(lane + half) % (2 * half) - half for lane in lanes], np.int64)
-    values = from_bits(machine, Values(bits.reshape(type_.shape) if len(lanes) > 1 else bits), type_.element)
-    return rearrange(lambda array: for_everyone(machine, array, type_.shape), values)
+    raw, decoded = literal(type_, lanes, machine.semantics.width(type_.element))
+    values = Values(for_everyone(machine, decoded, type_.shape))
+    if not type_.is_float:
+        return values
+    machine.arithmetic.raw.append(raw)
+    return machine.arithmetic.result("load", type_.element, values)
 
 
 def moving(move: Callable[..., Array]) -> Handler:
@@ -62,7 +72,7 @@ def position(machine: Machine, op: Op, vector: Values, dynamic: Sequence[Values]
     operands = iter(dynamic)
     index: list[Any] = [machine.launch.item if dynamic else slice(None)]
     poison = np.zeros(machine.launch.items, bool)
-    for lane, size in zip(op.attrs["position"], vector.ideal.shape[1:]):
+    for lane, size in zip(op.attrs.get("position", [None]), vector.ideal.shape[1:]):
         if lane is None:
             lane = machine.known(op, next(operands), "the position")
             machine.forbid(op, (lane < -1) | (lane >= size), "the position is outside the vector")
@@ -148,8 +158,8 @@ HANDLERS: dict[str, Handler] = {
     "vector.insert_strided_slice": moving(insert_slice),
     "vector.interleave": moving(lambda op, *pair: np.stack(pair, -1).reshape(-1, *op.result.type.shape)),
     "vector.deinterleave": lambda _, op, source: [source[..., 0::2], source[..., 1::2]],
-    "vector.extract": extract,
-    "vector.insert": insert,
+    **dict.fromkeys(("vector.extract", "vector.extractelement"), extract),
+    **dict.fromkeys(("vector.insert", "vector.insertelement"), insert),
     "vector.shuffle": shuffle,
     "vector.bitcast": bitcast,
     "vector.reduction": reduction,

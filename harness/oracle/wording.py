@@ -7,9 +7,9 @@ import numpy as np
 
 from ...generators.catalogue import ELEMENTWISE
 from ...generators.ir import Op
-from ...generators.types import FLOAT_DTYPES, Type, dtype_of
+from ...generators.types import Type, dtype_of
 from .accuracy import Row, Semantics
-from .values import Values, unbounded
+from .values import Values, whole_range
 
 
 def format_value(element: Any) -> str:
@@ -20,8 +20,9 @@ def format_value(element: Any) -> str:
 
 
 def format_number(number: Any, element: str) -> str:
-    with np.errstate(all="ignore"):
-        return format_value(dtype_of(element).type(number & 1 if element == "i1" else number))
+    if not Type(element).is_float:
+        return str(number & 1 if element == "i1" else number)
+    return format_value(dtype_of(element).type(number))
 
 
 def format_set(values: Values, lane: tuple[int, ...], element: str, semantics: Semantics) -> str:
@@ -29,13 +30,14 @@ def format_set(values: Values, lane: tuple[int, ...], element: str, semantics: S
     if len(lane) < values.ideal.ndim:
         lanes = range(values.ideal.shape[len(lane)])
         return f"<{', '.join(format_set(values, (*lane, n), element, semantics) for n in lanes)}>"
-    one = values[tuple(slice(n, n + 1) for n in lane)]
-    if one.poisoned.item():
+    if values.poison is not None and values.poison[lane]:
         return "poison"
-    nan = one.may_be_nan.item()
-    if unbounded(one, semantics.width(element)).item() and (nan or element not in FLOAT_DTYPES):
+    if values.nan is None:
+        return format_number(values.ideal[lane], element)
+    ends, nan = (values.low[lane], values.high[lane]), values.nan[lane]
+    if ends == whole_range(values, semantics.width(element)) and (nan or not values.is_float):
         return "anything"
-    low, high = (format_number(end.item(), element) for end in (one.low, one.high))
+    low, high = (format_number(end, element) for end in ends)
     text = low if low == high else f"[{low}, {high}]"
     return f"{text} or nan" if nan and low != "nan" else text
 
