@@ -8,11 +8,12 @@ import numpy as np
 
 from ...generators.ir import Op, Value
 from ...generators.types import Array, MemRef, Type
+from .formats import FORMATS
 from .limits import MAX_ELEMENTS, within_limit
 from .machine import Machine
 from .races import History
 from .reductions import reduce
-from .values import Values, decode, rearrange
+from .values import Values, decode, flushed, rearrange
 
 UNWRITTEN = -1
 
@@ -97,7 +98,12 @@ class Buffer:
         segment = np.concatenate([touched, addresses])
         order = np.argsort(segment, kind="stable")
         terms = rearrange(lambda *parts: np.concatenate(parts)[order], self.content[touched], terms)
-        self.write(machine, touched, reduce(machine, name, self.element, terms, segment[order]))
+        result = reduce(machine, name, self.element, self.in_atomic_unit(terms), segment[order])
+        self.write(machine, touched, self.in_atomic_unit(result))
+
+    def in_atomic_unit(self, values: Values) -> Values:
+        """PTX's atomic addition of singles flushes subnormals, whatever the kernel's mode."""
+        return flushed(values, FORMATS["f32"].tiny) if self.element.element == "f32" else values
 
     def settle(self, machine: Machine, needed: Array | None = None) -> None:
         """Applies the pending additions to some elements, or to all."""

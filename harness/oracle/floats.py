@@ -231,7 +231,7 @@ class Arithmetic:
             strayed, unbounded = choose(special, exact, strayed), unbounded & ~special
         low = np.fmin(strayed.low, exact.low - (strayed.high - exact.low))
         high = np.fmax(strayed.high, exact.high + (exact.high - strayed.low))
-        return low, high, unbounded
+        return np.where(low == 0, -0.0, low), np.where(high == 0, 0.0, high), unbounded
 
     def evaluate(self, node: ast.expr, form: Format, names: dict[str, Values], afn: bool) -> Values:
         match node:

@@ -22,7 +22,7 @@ CUTS: dict[str, Cuts] = {
     **dict.fromkeys(("absf", "cosh", "sqrt", "rsqrt", "log", "log2", "log10"), (ZEROS,)),
     **dict.fromkeys(("asin", "acos", "atanh", "acosh", "log1p"), ((-1.0, 1.0),)),
     "fma": (ZEROS, ZEROS, (0.0,)),
-    "powf": ((-1.0, *ZEROS), (0.0,)),
+    "powf": ((-1.0, *ZEROS, 1.0), (0.0,)),
     "fpowi": (ZEROS, ()),
 }
 

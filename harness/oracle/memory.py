@@ -102,7 +102,12 @@ def note_access(
     machine: Machine, op: Op, view: View, kind: str, addresses: Array, live: Array | None
 ) -> Array:
     """Looks for a race with earlier accesses. Returns the work-item of each live lane."""
-    items = np.broadcast_to(per_lane(machine.launch.item, addresses), addresses.shape)
+    items = machine.launch.item
+    if addresses.ndim == 3 and any(other.name == "vector.contract" for other in machine.producers.values()):
+        # Such a kernel is written for convert-vector-to-gpu: a subgroup moves a common tile as one.
+        leader = items - machine.launch.lane
+        items = np.where(addresses[:, 0, 0] == addresses[leader, 0, 0], leader, items)
+    items = np.broadcast_to(per_lane(items, addresses), addresses.shape)
     items, addresses = (items.ravel(), addresses.ravel()) if live is None else (items[live], addresses[live])
     view.buffer.history.add(machine, op, kind, addresses, items)
     return items
@@ -195,7 +200,7 @@ def atomic(machine: Machine, op: Op, values: Values, view: View, *indices: Value
     if machine.finds_races:
         note_access(machine, op, view, f"updates by {kind}", addresses, machine.active)
     where, terms = lanes_in_order(values, addresses, machine.active)
-    if kind == "addf":  # hardware atomics flush whatever the mode
+    if kind == "addf":
         buffer.additions.append((where, terms))
     else:
         buffer.accumulate(machine, ATOMIC_KINDS[kind], where, terms)

@@ -19,6 +19,7 @@ FLOATS = frozenset(FLOAT_DTYPES)
 NVVM, CL = Semantics("nvvm"), Semantics("opencl")
 VK = Semantics("vulkan", 32, 8, flushes=FLOATS, preserves=FLOATS)
 TARGETS = (NVVM, CL, VK)
+SPECIAL = (0.0, -0.0, 1.0, -1.0, math.inf, -math.inf, math.nan)
 SHAPES = {"f16": (11, -14, 15), "bf16": (8, -126, 127), "f32": (24, -126, 127), "f64": (53, -1022, 1023)}
 
 
@@ -95,7 +96,9 @@ def ordinary_cases(name, element, count):
     """Operands that are finite and not zero, with the exact results that are so too."""
     cases = []
     for operands in zip(*draw(name, element, count)):
-        explodes = name in ("exp", "exp2", "expm1", "sinh", "cosh", "erfc", "powf") and abs(operands[-1]) > 1e4
+        explodes = (
+            name in ("exp", "exp2", "expm1", "sinh", "cosh", "erfc", "powf") and abs(operands[-1]) > 1e4
+        )
         if all(0 < abs(x) < math.inf for x in operands) and not explodes:
             exact = EXACTLY[name](*map(mp.mpf, operands))
             if not isinstance(exact, mp.mpc) and 0 < abs(exact) < mp.inf:
@@ -150,7 +153,8 @@ def intervals_with_members(name, element, count):
     for three in draws:
         nearby = three[0] * (1 + rng.normal(size=three.shape) * 10.0 ** rng.integers(-7, 0, count))
         three = np.where(rng.random(count) < 0.5, FORMATS[element].round(nearby), three)
-        three = np.where(rng.random(count) < 0.25, three[0], three)
+        three = np.where(rng.random(three.shape) < 0.15, rng.choice(SPECIAL, three.shape), three)
+        three = np.where(rng.random(count) < 0.35, three[0], three)
         low, high = ends(three)
         sets.append(Values(three[0], low, high, np.isnan(three).any(axis=0)))
         inside = [FORMATS[element].round(low + (high - low) * rng.random(count)) for _ in range(3)]

@@ -68,7 +68,9 @@ def reference(name, attrs, operands, results, rows, semantics):
     loads = [Op("memref.load", [b, item.result], [Value(Type(e))]) for b, e in zip(buffers, operands)]
     op = Op(name, [load.result for load in loads], [Value(Type(e)) for e in results], attrs)
     stores = [Op("memref.store", [r, b, item.result]) for r, b in zip(op.results, buffers[len(operands) :])]
-    kernel = Kernel(Block(buffers, [item, *loads, op, *stores, Op("gpu.return")]), (len(rows), 1, 1), (1, 1, 1))
+    kernel = Kernel(
+        Block(buffers, [item, *loads, op, *stores, Op("gpu.return")]), (len(rows), 1, 1), (1, 1, 1)
+    )
     inputs = [np.array(column, dtype_of(e)) for column, e in zip(zip(*rows), operands)]
     inputs += [np.zeros(len(rows), dtype_of(e)) for e in results]
     return [texts.tolist() for texts in expected(kernel, inputs, semantics)[len(operands) :]]
@@ -90,7 +92,9 @@ def spelled(number, element, semantics):
 def test_every_op_at_every_width(spec):
     dialect, _, name = spec.name.partition(".")
     name = INDEX_TWINS[name] if dialect == "index" else name
-    for (operands, results), key in itertools.product(spec.form.signatures(ELEMENTS), spec.predicates or [name]):
+    for (operands, results), key in itertools.product(
+        spec.form.signatures(ELEMENTS), spec.predicates or [name]
+    ):
         semantics = Semantics("nvvm", index_width=32 if dialect == "index" else 64)
         width = semantics.width(operands[0])
         rows = operand_rows(width, len(operands))
