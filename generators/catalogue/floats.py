@@ -32,7 +32,7 @@ def from_c(function: Callable[..., float]) -> Callable[..., Array]:
 
     def over_arrays(*operands: Array) -> Array:
         doubles = [operand.astype(np.float64) for operand in operands]
-        return np.frompyfunc(function, len(operands), 1)(*doubles).astype(operands[0].dtype)
+        return np.asarray(np.frompyfunc(function, len(operands), 1)(*doubles), operands[0].dtype)
 
     return over_arrays
 

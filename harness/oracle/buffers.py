@@ -16,6 +16,7 @@ from .reductions import reduce
 from .values import Values, decode, flushed, rearrange
 
 UNWRITTEN = -1
+SPARE_STORES = 16
 
 
 class Overwritten(Exception):
@@ -140,6 +141,7 @@ class Argument(Buffer):
         within_limit(None, size * math.prod(type_.element.shape), MAX_ELEMENTS, "elements in one buffer")
         super().__init__(type_.element, size)
         self.stores: list[Store] = []
+        self.room = SPARE_STORES
         self.tapped = False
 
     def initial(self) -> Values:
@@ -174,6 +176,11 @@ class Argument(Buffer):
                 raise Overwritten(self.number)
             self.writer[store.written] = len(self.stores)
         self.stores.append(store)
+        if len(self.stores) > self.room:  # a loop that updates in place must not keep every trip's operands
+            kept = np.flatnonzero(np.bincount(self.writer[self.writer != UNWRITTEN]))
+            self.writer = np.where(self.writer == UNWRITTEN, UNWRITTEN, np.searchsorted(kept, self.writer))
+            self.stores = [self.stores[number] for number in kept]
+            self.room = 2 * len(kept) + SPARE_STORES
 
 
 class View(NamedTuple):

@@ -9,9 +9,8 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from ...generators.catalogue import ELEMENTWISE
-from ...generators.catalogue.structure import CONSTANTS
 from ...generators.ir import Op, Value
-from ...generators.types import Type
+from ...generators.types import MemRef, Type
 from .accuracy import EXACT_OPS
 from .floats import SEES_ZERO_SIGN
 from .formats import FORMATS, Format
@@ -47,10 +46,8 @@ def computes_float(op: Op) -> bool:
 
 def reads_own_store(machine: Machine, op: Op) -> bool:
     """Whether a load may be replaced by a value that the kernel stored."""
-    if op.name in CONSTANTS or not op.operands:
-        return False
-    buffer = getattr(machine.environment.get(op.operands[0]), "buffer", None)
-    return buffer is not None and buffer.changed
+    view = machine.environment.get(op.operands[0]) if op.operands else None
+    return view is not None and isinstance(op.operands[0].any_type, MemRef) and view.buffer.changed
 
 
 def with_flag(machine: Machine, value: Value, flag: str) -> list[Op]:
@@ -102,10 +99,10 @@ def under_flags(
     if result.is_float:
         result = either_zero(result) if "nsz" in flags else result
     for values in (result, *operands):
-        for flag, lanes in (("nnan", Values.may_be_nan), ("ninf", Values.may_be_infinite)):
+        for flag in ("nnan", "ninf"):
             if flag in flags and values.is_float:
-                found = lanes.__get__(values)
-                result = result.with_poison(found.reshape(*result.ideal.shape, -1).any(axis=-1))
+                found = values.may_be_nan if flag == "nnan" else values.may_be_infinite
+                result = result.with_poison(np.logical_or.reduce(found.reshape(*result.ideal.shape, -1), -1))
     if result.is_float and rewritable(machine, op, name, flags):
         result = anything(result, np.ones(result.ideal.shape, bool))
     return result

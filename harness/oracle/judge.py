@@ -50,8 +50,8 @@ def expected(kernel: Kernel, inputs: Sequence[Array], semantics: Semantics, limi
 
 @np.errstate(all="ignore")
 def trace(kernel: Kernel, inputs: Sequence[Array], semantics: Semantics) -> dict[Value, Array]:
-    """What each scalar and vector last held in each work-item, in IEEE arithmetic. 0 for poison or nothing."""
-    last = evaluate(kernel, inputs, semantics).values
+    """What each scalar and vector last held in each work-item, in IEEE arithmetic; 0 for poison."""
+    last = evaluate(kernel, inputs, semantics, keeps_values=True).values
     blocks = [
         kernel.body,
         *kernel.functions.values(),

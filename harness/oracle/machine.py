@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...generators.ir import Block, Kernel, Op, Value
-from ...generators.types import Array
+from ...generators.types import Array, Type
 from .accuracy import Semantics
 from .errors import Undecidable, UndefinedBehaviour
 from .floats import Arithmetic
@@ -21,6 +21,8 @@ Handler = Callable[..., Any]
 # Takes the machine, a store to an argument, the stored value, and where it went.
 Tap = Callable[..., None]
 
+LARGE_LAUNCH = 2**13  # from here on, dropping dead values saves more than it costs
+
 
 class Machine:
     def __init__(
@@ -31,6 +33,7 @@ class Machine:
         handlers: dict[str, Handler],
         tap: Tap | None = None,
         finds_races: bool = False,
+        keeps_values: bool = False,
     ) -> None:
         within_limit(None, math.prod(kernel.grid + kernel.block), MAX_WORK_ITEMS, "work-items")
         self.kernel, self.semantics, self.handlers = kernel, semantics, handlers
@@ -43,6 +46,8 @@ class Machine:
         self.doubtful: Array | None = None  # active work-items that may have taken another branch
         self.barriers = np.zeros(self.launch.groups, np.int64)  # how many each workgroup has passed
         self.located: dict[Any, Array] = {}  # recent addresses: most buffers of a kernel share theirs
+        self.forgets = self.launch.items >= LARGE_LAUNCH and not keeps_values
+        self.lifetimes: dict[Block, dict[Op, list[Value]]] = {}
         self.work = 0
         self.calls: list[Block] = []
 
@@ -54,13 +59,32 @@ class Machine:
         within_limit(None, self.work, MAX_WORK, "steps")
         environment = self.environment
         environment.update(zip(block.args, arguments))
+        dying = self.last_uses(block) if self.forgets else {}
         for op in block.ops[:-1]:
             results = self.handlers[op.name](self, op, *[environment[value] for value in op.operands])
             if isinstance(results, list):
                 environment.update(zip(op.results, results))
             elif results is not None:
                 environment[op.results[0]] = results
+            for value in dying.get(op, ()):
+                del environment[value]
         return [environment[value] for value in block.ops[-1].operands]
+
+    def last_uses(self, block: Block) -> dict[Op, list[Value]]:
+        """For each op, the block's own values that nothing after it needs."""
+        if block not in self.lifetimes:
+            last: dict[Value, Op] = {}
+            for op in block.ops:
+                for inner in Block(ops=[op]).walk():
+                    # A store keeps the operands that made its value, to show them if it is wrong.
+                    sources = [self.producers.get(value) for value in inner.operands if not inner.results]
+                    for user in filter(None, (inner, *sources)):
+                        last.update((value, op) for value in user.operands if value in last)
+                last.update((value, op) for value in op.results if isinstance(value.any_type, Type))
+            self.lifetimes[block] = {}
+            for value, op in last.items():
+                self.lifetimes[block].setdefault(op, []).append(value)
+        return self.lifetimes[block]
 
     def cost(self, block: Block) -> int:
         return len(block.ops) * (self.launch.items + OP_OVERHEAD)

@@ -11,6 +11,7 @@ from ...generators.ir import Op
 from ...generators.types import Array, Matrix, Type
 from .accuracy import Semantics
 from .buffers import UNWRITTEN, Argument, Store
+from .floats import ORDERING
 from .values import Values, identical, per_lane, some
 from .verdict import Kind, Mismatch, Sample, Symptom
 from .wording import format_number, format_set, row_of, rule_of
@@ -56,16 +57,20 @@ class Comparison:
         nan = wrong & (np.isnan(actual) | np.isnan(allowed.low) | self.had_nan_operand(stores))
         infinity = wrong & ~nan & (np.isinf(actual) | (np.isinf(allowed.low) & (allowed.low == allowed.high)))
         value = wrong & ~nan & ~infinity
-        row = row_of(stores[0].source, self.semantics)
-        if row is not None and row.approximate:
+        found: dict[tuple[Kind, Symptom], Array] = {}
+        source = stores[0].source
+        if (row := row_of(source, self.semantics)) is not None and row.approximate:
             special = value & (allowed.low == allowed.high) & (allowed.low != actual)
-            found = {("inaccurate", "value"): value & ~special, ("wrong-result", "value"): special}
+            found["inaccurate", "value"], found["wrong-result", "value"] = value & ~special, special
         else:
             sign = value & (actual == 0) & (allowed.low <= 0) & (allowed.high >= 0)
             if some(value & ~sign):  # an op that gets ordinary values wrong needs no other explanation
                 return {("wrong-result", "value"): wrong}
-            found = {("wrong-result", "zero-sign"): sign}
-        return {**found, ("wrong-result", "nan"): nan, ("wrong-result", "infinity"): infinity}  # pyright: ignore
+            if some(nan) and source.attrs.get("kind", source.name.partition(".")[2]) in ORDERING:
+                nan = nan | sign  # the two kinds of minimum and maximum differ in both at once
+            found["wrong-result", "zero-sign"] = sign & ~nan
+        found["wrong-result", "nan"], found["wrong-result", "infinity"] = nan, infinity
+        return found
 
     def had_nan_operand(self, stores: list[Store]) -> Array:
         found = np.zeros(self.actual.shape, bool)

@@ -117,8 +117,8 @@ def multiply_add(machine: Machine, element: str, a: Values, b: Values, c: Values
     form = FORMATS[element]
     # Matrix units may flush; half precision has the largest subnormals that an operand can have.
     tiny = FORMATS["f16"].tiny if not bounded else form.tiny
-    irregular = [x.uncertain | x.may_not_be_finite | ((x.low != 0) & (abs(x.low) < tiny)) for x in (a, b)]
-    open_ = touched(*irregular, c.may_not_be_finite)
+    in_a, in_b = (x.uncertain | x.may_not_be_finite | ((x.low != 0) & (abs(x.low) < tiny)) for x in (a, b))
+    open_ = touched(in_a, in_b, c.may_not_be_finite)
     left, right = a.low.astype(form.working), b.low.astype(form.working)
     product, size = left @ right, abs(left) @ abs(right) + c.magnitude
     step = grain(a.low).min(axis=-1, keepdims=True) * grain(b.low).min(axis=-2, keepdims=True)

@@ -61,7 +61,13 @@ class Taps:
         taken = np.ones(actual.shape, bool) if self.trusting else allowed.contains(actual)
         if live is not None:
             taken &= per_lane(live, taken)
-        machine.environment[value] = seen if some(taken) == taken.size else choose(taken, seen, allowed)
+        seen = machine.environment[value] = (
+            seen if some(taken) == taken.size else choose(taken, seen, allowed)
+        )
+        source = machine.producers.get(value)
+        if source and source.name == "vector.extract" and len(source.operands) == 1:
+            vector = source.operands[0]  # stored lane by lane
+            machine.environment[vector] = vectors.insert(machine, source, seen, machine.environment[vector])
 
 
 def producers_of(kernel: Kernel) -> dict[Value, Op]:
@@ -102,10 +108,11 @@ def evaluate(
     semantics: Semantics,
     taps: Taps | None = None,
     finds_races: bool = False,
+    keeps_values: bool = False,
 ) -> Final:
     producers = producers_of(kernel)
     while True:
-        machine = Machine(kernel, producers, semantics, HANDLERS, taps, finds_races)
+        machine = Machine(kernel, producers, semantics, HANDLERS, taps, finds_races, keeps_values)
         for values, shared in ((kernel.workgroup, True), (kernel.private, False)):
             for value in values:
                 machine.environment[value] = memory.allocate(machine, None, value.memref, shared)

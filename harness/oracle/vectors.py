@@ -110,7 +110,7 @@ def bitcast(machine: Machine, op: Op, source: Values) -> Values:
         return each_bit.reshape(machine.launch.items, *op.result.type.shape, new)
 
     def touched(lanes: Array) -> Array:
-        return regroup(np.repeat(lanes, old, axis=-1)).any(axis=-1)
+        return np.logical_or.reduce(regroup(np.repeat(lanes, old, axis=-1)), axis=-1)
 
     if old != new:
         digits = regroup((bits.low[..., None] >> np.arange(old)) & 1)

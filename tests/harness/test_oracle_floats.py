@@ -203,7 +203,8 @@ def allowed_for(semantics, name, *operands, element="f32"):
         ("log", [-1], math.nan), ("exp", [-math.inf], 0.0), ("tanh", [math.inf], 1.0), ("ceil", [-0.5], -0.0),
         ("powf", [math.nan, 0], 1.0), ("powf", [1, math.nan], 1.0), ("powf", [-0.0, -3], -math.inf),
         ("powf", [-math.inf, 0.5], math.inf), ("powf", [-0.0, 0.5], 0.0), ("atan2", [-0.0, 1], -0.0),
-        ("maximumf", [-0.0, 0.0], 0.0), ("minimumf", [0.0, -0.0], -0.0), ("maximumf", [1, math.nan], math.nan),
+        ("maximumf", [-0.0, 0.0], 0.0), ("minimumf", [0.0, -0.0], -0.0),
+        ("maximumf", [1, math.nan], math.nan),
         ("maxnumf", [1, math.nan], 1.0), ("divf", [-0.0, 3], -0.0), ("remf", [-4, 2], -0.0),
     ],
 )  # fmt: skip

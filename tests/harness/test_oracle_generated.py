@@ -1,4 +1,4 @@
-"""Generated kernels against MLIR's CPU lowering, which no GPU path, driver or runtime of ours takes part in."""
+"""Generated kernels against MLIR's CPU lowering and numpy, with no GPU path or driver involved."""
 
 import ctypes
 import re
@@ -31,7 +31,8 @@ CONSTRUCTS = {"scf.if", "scf.for", "scf.while", "func.call"} | {
 CASTS = {"arith.trunci", "arith.extf", "arith.truncf"}  # not every release lowers their flags
 # What some release lacks, or what it or the C library gets wrong on the CPU too.
 LEFT_OUT = re.compile(
-    r"sincos|clampf|fpowi|math.is|erfc|expm1|log1p|cbrt|ceildiv|floordiv|truncf \w|m..(imum|num)f|math.*: index"
+    r"sincos|clampf|fpowi|math.is|erfc|expm1|log1p|cbrt|ceildiv|floordiv|truncf \w|m..(imum|num)f"
+    r"|math.*: index"
 )
 
 

@@ -117,12 +117,19 @@ INTEGER_KERNELS = {
         %r = vector.extract %w[0] : i32 from vector<1xi32>; put %r""",
         N.byteswap(),
     ),
+    "updated in a loop": (
+        f"""%c40 = arith.constant 40 : index; scf.for %k = %c0 to %c40 step %c1 {{
+        %a = memref.load %out[%i] : {INTS}; %b = arith.addi %a, %1 : i32
+        scf.if %positive {{; put %b; }} }}""",
+        SENTINEL + 40 * (N > 0),
+    ),
     "overwritten": ("put %n; %r = arith.addi %n, %n : i32; put %r", 2 * N),
 }
 
 
 @pytest.mark.parametrize("name", INTEGER_KERNELS)
-def test_the_right_output_passes_and_any_other_fails(name):
+def test_the_right_output_passes_and_any_other_fails(name, monkeypatch):
+    monkeypatch.setattr("gpudiff.harness.oracle.machine.LARGE_LAUNCH", 1)  # dead values are dropped as well
     body, result = INTEGER_KERNELS[name]
     subject = kernel(body)
     examine(subject, arrays(), TARGET)
@@ -172,7 +179,7 @@ def test_refusals_say_what_and_where(message):
 
 def test_an_endless_loop_is_refused(monkeypatch):
     monkeypatch.setattr("gpudiff.harness.oracle.control.MAX_TRIPS", 100)
-    with pytest.raises(LimitExceeded, match="scf.while"):
+    with pytest.raises(LimitExceeded, match="while at line"):
         examine(kernel(conditional_loop("ne")), arrays(), TARGET)
 
 
