@@ -144,7 +144,7 @@ def check(setup: Setup, subjects: Sequence[Subject], ledger: Ledger, jobs: int |
                     own.notes.append(f"{subject.read.origin}: unsupported on {lane.path}: {why}")
                 for fault in outcome.faults:
                     own.sightings.append(sighting_of(bench, outcome, fault))
-                    own.sightings[-1].draft.finding.origin = subject.read.origin
+                    own.sightings[-1].draft.origin = subject.read.origin
                     own.sightings[-1].batch = lambda case=subject.case, cases=cases: [
                         c for c in cases if c is not case
                     ]

@@ -91,7 +91,8 @@ def assess(outcome: Outcome, target: Target, cases: dict[str, Case], measure: bo
     # The wrong pattern or the invalid code is the cause of what follows it, and the only finding.
     explained = bool(outcome.faults) or is_invalid(lowered)
     failures = [f for f in lowered.failures if not outcome.faults or f.stage in ("pre-passes", "mlir-opt")]
-    if execution and execution.failure and not explained:
+    # Even a rule that changes no value can bring a driver down.
+    if execution and execution.failure and not explained and not lowered.failures:
         failures.append(execution.failure)
     for failure in failures:
         if failure.kind == "unsupported":

@@ -1,18 +1,30 @@
 """Sightings that wait for triage."""
 
 from ...generators.features import Feature
+from ...generators.types import Type
 from ..outcomes import Lane
 from ..triage.sightings import Conclusion, Sighting
 
 
+def carriage_keys(sighting: Sighting) -> list[tuple[Lane, str, str, Type]]:
+    feature = sighting.feature
+    types = [feature.type.of(element) for element in feature.elements] if feature else []
+    return [(sighting.lane, sighting.recipe.variant, sighting.fault.stage, type_) for type_ in types]
+
+
 class Backlog:
-    """A fault of one op shows in its probe at every type, so only the first of those is triaged."""
+    """Probes repeat each other, so only the first of a kind is triaged.
+
+    A fault of one op shows in its probe at every type. A fault in merely loading and storing a type shows in
+    that type's probe of every op.
+    """
 
     def __init__(self) -> None:
         self.waiting: list[Sighting] = []
         self.in_triage: list[Sighting] = []
-        self.resolved: dict[str, str] = {}  # from a probe's own id to the finding that triage made of it
-        self.resolved_probes: dict[tuple[Lane, Feature | None], str] = {}
+        self.by_alias: dict[str, str] = {}  # these three give the id of a finding
+        self.by_carriage: dict[tuple[Lane, str, str, Type], str] = {}
+        self.by_probe: dict[tuple[Lane, Feature | None], str] = {}
 
     @property
     def distinct(self) -> int:
@@ -23,32 +35,41 @@ class Backlog:
         settled: list[Conclusion] = []
         waiting, self.waiting = self.waiting, []
         for sighting in waiting:
-            draft = sighting.draft.finding
-            if name := next(filter(None, map(self.resolved.get, sighting.aliases)), None):
-                self.resolved_probes[sighting.lane, sighting.feature] = name
+            draft = sighting.draft
+            if name := next(filter(None, map(self.by_alias.get, sighting.aliases)), None):
                 settled.append(Conclusion(name, sighting.count, draft.ops, draft.types))
+            elif name := next(filter(None, map(self.by_carriage.get, carriage_keys(sighting))), None):
+                settled.append(Conclusion(name, sighting.count, [], []))
             else:
                 self.waiting.append(sighting)
+                continue
+            self.by_probe.setdefault((sighting.lane, sighting.feature), name)
         return settled
 
     def take(self, most: int) -> list[Sighting]:
         """The oldest, with others of its lane, as those share batches."""
-        busy = {sighting.aliases[0] for sighting in self.in_triage if sighting.aliases}
+        busy = {key for sighting in self.in_triage for key in self.answers_for(sighting)}
         taken: list[Sighting] = []
         for sighting in self.waiting:
-            if (
-                busy.isdisjoint(sighting.aliases)
-                and len(taken) < most
-                and (not taken or taken[0].lane == sighting.lane)
+            shares = not taken or (taken[0].lane == sighting.lane and len(taken) < most)
+            if shares and (
+                sighting.is_carrier or busy.isdisjoint([*sighting.aliases, *carriage_keys(sighting)])
             ):
                 taken.append(sighting)
-                busy.update(sighting.aliases[:1])
+                busy.update(self.answers_for(sighting))
         self.waiting = [sighting for sighting in self.waiting if sighting not in taken]
         self.in_triage += taken
         return taken
 
+    @staticmethod
+    def answers_for(sighting: Sighting) -> list[object]:
+        return [*sighting.aliases[:1], *(carriage_keys(sighting) if sighting.is_carrier else [])]
+
     def finish(self, sightings: list[Sighting], conclusions: list[Conclusion]) -> None:
         self.in_triage = [sighting for sighting in self.in_triage if sighting not in sightings]
         for sighting, conclusion in zip(sightings, conclusions):
-            self.resolved.update(dict.fromkeys(sighting.aliases[:1], conclusion.id))
-            self.resolved_probes[sighting.lane, sighting.feature] = conclusion.id
+            self.by_probe.setdefault((sighting.lane, sighting.feature), conclusion.id)
+            if sighting.is_carrier and sighting.feature and sighting.feature.op not in conclusion.ops:
+                self.by_carriage.update(dict.fromkeys(carriage_keys(sighting), conclusion.id))
+            else:
+                self.by_alias.update(dict.fromkeys(sighting.aliases[:1], conclusion.id))

@@ -73,7 +73,7 @@ class Ledger:
     def file_untriaged(self, sightings: Sequence[Sighting]) -> None:
         """Sightings for which no time was left. One like a finding on file is counted with that."""
         for sighting in sightings:
-            conclusion, draft = as_drafted(sighting), sighting.draft.finding
+            draft = sighting.draft
             alike = (
                 finding.id
                 for finding in self.run.findings
@@ -82,9 +82,8 @@ class Ledger:
                 and set(finding.ops) & {*draft.ops, sighting.fault.op}
                 and (sighting.fault.is_value or finding.symptom == draft.symptom)
             )
-            if conclusion.id not in self.findings and (name := next(alike, None)):
-                conclusion = Conclusion(name, sighting.count, [], [])
-            self.conclude(conclusion)
+            name = draft.id if draft.id in self.findings else next(alike, None)
+            self.conclude(Conclusion(name, sighting.count, [], []) if name else as_drafted(sighting))
 
     def save(self) -> None:
         self.run.seconds = round(self.seconds, 1)

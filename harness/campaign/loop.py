@@ -86,7 +86,7 @@ def describe_support(planner: Planner) -> None:
         known = planner.swarm.base_support(lane).known
         label = lane.label(planner.setup.lanes)
         for feature, probed in known.items():
-            finding = planner.backlog.resolved_probes.get((lane, feature), "")
+            finding = planner.backlog.by_probe.get((lane, feature), "")
             run.matrix.append(probed.cell.model_copy(update={"path": label, "finding": finding}))
         ran = [feature for feature, probed in known.items() if probed.cell.status != "unsupported"]
         lacks = {
@@ -95,5 +95,7 @@ def describe_support(planner: Planner) -> None:
         }
         untested = planner.untested(lane)
         untested += [f"{what}: {', '.join(sorted(names))}." for what, names in lacks.items() if names]
-        if unprobed := sum(len(features) for at, _, features in planner.surveys if at == lane):
+        if unprobed := sum(
+            len(features) for at, _, features in planner.surveys + planner.put_off if at == lane
+        ):
             untested.append(f"{unprobed} combinations of op, type and pipeline, which a longer run reaches.")

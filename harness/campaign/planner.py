@@ -12,6 +12,7 @@ import numpy as np
 from ...backends.narrowing import runs
 from ...backends.pipelines import has_pass, variants
 from ...generators.features import Feature
+from ...generators.probes import carrier
 from ...generators.strategies.matrices import matrix_features
 from ..outcomes import Lane
 from ..triage.dossier import Record
@@ -32,7 +33,7 @@ SURVEY_SIZE = 180
 SURVEYS_PER_BATCH = 6
 TRIAGE_SHARE = 0.5  # of a timed run's worker time, at the most
 REDUCE_SECONDS = 30  # for one task of a timed run
-TRIAGE_SIZE = 12
+TRIAGE_SIZE = 16
 SIGHTING_SECONDS = 0.8  # what the triage of one takes, roughly
 REPLAY_SIZE = 50
 
@@ -60,6 +61,7 @@ class Planner:
         self.replays: deque[Replay] = deque()
         self.supports: dict[tuple[Lane, str], Support] = {}
         self.surveys = deque(self.plan_surveys())
+        self.put_off: deque[tuple[Lane, str, list[Feature]]] = deque()
         choices = setup.choices
         own_passes = choices.pre_passes is not None or any(
             r.pipeline or r.transform for r in setup.recipes.values()
@@ -140,7 +142,9 @@ class Planner:
         wanted = math.inf if self.budget.kernels is None else self.budget.kernels - self.planned
         if seconds <= 0 or (wanted <= 0 and not self.sweeps):
             return None
-        batch_due = not self.sweeps and not self.unheard and not (self.surveys and self.surveys_due)
+        batch_due = (
+            not self.sweeps and not self.unheard and not ((self.surveys or self.put_off) and self.surveys_due)
+        )
         size = int(min(wanted, max(8, seconds / self.kernel_seconds / 2), BATCH_SIZE))
         return (self.next_batch(size) if batch_due else None) or self.next_survey()
 
@@ -165,15 +169,25 @@ class Planner:
         )
 
     def next_survey(self) -> Survey | None:
-        if not self.surveys:
-            return None
-        lane, variant, features = self.surveys.popleft()
-        recipe, base = self.setup.recipes[lane], self.swarm.base_support(lane)
-        if variant != recipe.variant:  # what fails already has nothing more to show
-            features = [f for f in features if f not in base.known or base.known[f].usable]
-        settled = {} if self.sweeps else self.supports[lane, variant].settled(features)
-        self.surveys_due = max(0, self.surveys_due - 1)
-        return Survey(lane, replace(recipe, variant=variant), features, settled, self.sweeps)
+        while self.surveys or self.put_off:
+            last = not self.surveys
+            lane, variant, features = (self.surveys or self.put_off).popleft()
+            recipe, base = self.setup.recipes[lane], self.swarm.base_support(lane)
+            if variant != recipe.variant:  # what fails already has nothing more to show
+                features = [f for f in features if base.may_allow(f)]
+            elif not last and not self.sweeps:
+                # No kernel will use a type that the path cannot carry, so its probes can wait.
+                futile = [
+                    f for f in features if not all(base.may_allow(carrier(f.type.of(e))) for e in f.elements)
+                ]
+                self.put_off += [(lane, variant, futile)] if futile else []
+                features = [feature for feature in features if feature not in futile]
+            if features:
+                settled = {} if self.sweeps else self.supports[lane, variant].settled(features)
+                self.surveys_due = max(0, self.surveys_due - 1)
+                seed = (self.ledger.run.seed or 0) if self.sweeps else 0
+                return Survey(lane, replace(recipe, variant=variant), features, settled, self.sweeps, seed)
+        return None
 
     def next_batch(self, most: int) -> Batch | None:
         seed = f"{self.stream}/{self.memory.batches}"
@@ -189,7 +203,7 @@ class Planner:
         size = min(most, FIRST_BATCH_SIZE << min(self.memory.batches, 8), plan.most_kernels)
         self.memory.batches += 1
         self.planned += size
-        self.surveys_due = SURVEYS_PER_BATCH
+        self.surveys_due = SURVEYS_PER_BATCH if self.surveys else 1
         plan = replace(plan, profile=replace(plan.profile, covered=self.packed_coverage))
         withholding = [lesson for lesson in lessons if not lesson.bans_a_feature and not plan.repeats_faults]
         return Batch(plan, seed, size, self.setup.lanes, withholding, self.tolerated)

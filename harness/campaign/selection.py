@@ -10,7 +10,7 @@ from ...backends.model import BadRequest
 from ...generators.catalogue import ELEMENTWISE
 from ...generators.catalogue.structure import ID_OPS, SUBGROUP_ID_OPS
 from ...generators.features import ELEMENTS, LANES, Feature
-from ...generators.probes import probes_of, rank, variant_probes_of, with_flags
+from ...generators.probes import carrier, probes_of, rank, variant_probes_of, with_flags
 from ...generators.strategies.language import CONSTRUCTS, features_on
 from ...generators.strategies.matrices import MATRIX_OPS
 from ...generators.types import WIDTHS, Type
@@ -53,17 +53,15 @@ def parse_type(text: str) -> Type:
 
 
 def survey_order(probe: Feature) -> tuple[object, ...]:
-    """Common types first, and of their ops the elementwise. Like probes fail alike, so they stay together."""
+    """Common types first, and of their ops the elementwise. Like probes fail alike, so they stay together.
+
+    Whether a type works at all is asked early, as that tells how much its other probes are worth.
+    """
     is_vector, rarest, *_ = order = rank(probe)
-    stage = 0 if rarest < COMMON_TYPES else 1
-    return (
-        is_vector or stage,
-        is_vector,
-        probe.op not in ELEMENTWISE,
-        order[1:] if stage else (),
-        probe.op,
-        order,
-    )
+    stage = 2 if is_vector else int(rarest >= COMMON_TYPES)
+    if stage and probe == carrier(probe.type):
+        return stage - 1, 1, (), "", order
+    return stage, 2 * (probe.op not in ELEMENTWISE), order[1:] if stage else (), probe.op, order
 
 
 @dataclass(frozen=True)

@@ -71,6 +71,9 @@ class Support:
                 self.file.parent.mkdir(parents=True, exist_ok=True)
                 write_atomically(self.file, self.stored.model_dump_json(exclude_defaults=True))
 
+    def may_allow(self, probe: Feature) -> bool:
+        return probe not in self.known or self.known[probe].usable
+
     def allows(self, probes: tuple[Feature, ...], faulty: bool = False) -> bool:
         """Whether all have run right or, with `faulty`, at least were not refused."""
         for probe in probes:

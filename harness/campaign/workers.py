@@ -57,6 +57,12 @@ def perform(tools: Tools, version: str, task: Task) -> Result:
     return result
 
 
+def tune_interpreter() -> None:
+    """A batch makes many objects and few cycles, and nothing that is loaded by now will be freed."""
+    gc.freeze()
+    gc.set_threshold(200_000)
+
+
 def retire() -> None:
     """Waits for the drivers to end, so that `time` counts their CPU time."""
     for bench in BENCHES.open.values():
@@ -67,7 +73,7 @@ def retire() -> None:
 def become_worker() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the main process, which has the results
     signal.signal(signal.SIGTERM, lambda *_: retire())
-    gc.set_threshold(50_000)  # a batch makes many objects and few cycles
+    tune_interpreter()
 
     def follow_parent() -> None:
         parent = multiprocessing.parent_process()

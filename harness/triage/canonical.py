@@ -12,7 +12,7 @@ import numpy as np
 from ...generators.catalogue import ELEMENTWISE
 from ...generators.features import Feature, feature_of
 from ...generators.ir import Op
-from ...generators.probes import COMMON_LANES, exact_features, rank
+from ...generators.probes import COMMON_LANES, exact_features, rank, simplest
 from ...generators.strategies.kernels import probe
 from ...generators.types import Type
 from ..cases import Case
@@ -59,7 +59,7 @@ def plainest_items(
 
 def relatives(feature: Feature) -> list[Feature]:
     """The feature on its own and on simpler types, simplest first."""
-    found: list[Feature] = []
+    found = list(filter(None, [simplest(feature.op, 0, feature.mode)]))
     for lanes in dict.fromkeys((0, COMMON_LANES, feature.type.lanes) if feature.type.shape else (0,)):
         for first, *other in product(
             *((*simpler_elements(element), element) for element in feature.elements)
@@ -67,29 +67,33 @@ def relatives(feature: Feature) -> list[Feature]:
             relative = feature._replace(type=Type(first, (lanes,) if lanes else ()), other="".join(other))
             if relative in exact_features(relative.elements, lanes):
                 found.append(relative)
-    return sorted((f for f in found if rank(f) < rank(feature)), key=rank)
+    return sorted((f for f in dict.fromkeys(found) if rank(f) < rank(feature)), key=rank)
 
 
 def canonical_form(reduction: Reduction) -> Steps[Reduction | None]:
     """A reduction that holds the fault's canonical reproducer, if the op's probe shows the fault at all."""
     best, recipe = reduction.best, reduction.recipe
     (feature,) = best.features
-    wanted: str | None = None
-    chosen = None
-    for features in ([feature], relatives(feature)):
-        outcomes = (yield [(recipe, probe_case(relative)) for relative in features]) if features else []
-        for relative, outcome in zip(features, outcomes):
-            fault = next((f for f in outcome.faults if f.signature[:3] == best.fault.signature[:3]), None)
-            op = probed_op(outcome.case, relative)
-            if fault and op:
-                trigger, items = plainest_items(outcome, fault, op, reduction.semantics)
-                if wanted in (None, trigger):
-                    wanted, chosen = trigger, (Failing(outcome, fault, [op], trigger), items)
-                    break
-        if chosen is None:
+    if feature not in exact_features(feature.elements, feature.type.lanes):  # a user's, such as a 2-D vector
+        return None
+    features = [feature, *relatives(feature)]
+    outcomes = yield [(recipe, probe_case(relative)) for relative in features]
+    # Seen through the op that carries it to memory, an inaccurate value is just a wrong one.
+    indirect = best.fault.is_value and best.fault.op != feature.op
+    found: list[tuple[Failing, tuple[int, ...]]] = []
+    for relative, outcome in zip(features, outcomes):
+        faults = (
+            f
+            for f in outcome.faults
+            if f.signature[:3] == best.fault.signature[:3] or (indirect and f.is_value)
+        )
+        if (fault := next(faults, None)) and (op := probed_op(outcome.case, relative)):
+            trigger, items = plainest_items(outcome, fault, op, reduction.semantics)
+            found.append((Failing(outcome, fault, [op], trigger), items))
+        elif not found:
             return None
-    assert chosen is not None
-    failing, items = chosen
+    own, *simpler = found
+    failing, items = next((one for one in simpler if one[0].trigger == own[0].trigger), own)
     final = Reduction(reduction.bench, failing)
     final.items = items
     if not (yield from final.attempt([final.slice_of(failing.core)])):

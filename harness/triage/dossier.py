@@ -2,6 +2,7 @@
 
 import json
 import shlex
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 
 import numpy as np
@@ -12,7 +13,7 @@ from ...generators.arrays import to_json, to_plain
 from ...generators.printing import indent, print_kernel, print_module
 from ...reports import model
 from ...reports.model import Finding, Sample, WrongMap
-from ..cases import computing_ops
+from ..cases import Case, computing_ops
 from ..oracle.judge import expected, format_value, semantics_of
 from ..outcomes import Outcome
 from ..patterns import wrong_patterns
@@ -146,20 +147,19 @@ def stored_recipe(recipe: Recipe) -> model.Recipe:
     return model.Recipe(**asdict(recipe))
 
 
-def record_of(
+def finding_of(
     failing: Failing, toolchain: Toolchain, target: Target, elsewhere: dict[str, Outcome]
-) -> Record:
-    """Everything but the blame. The stages' files are there if the case was tested alone."""
+) -> Finding:
+    """Everything but the blame."""
     outcome, fault = failing.outcome, failing.fault
     steps = outcome.lowered.steps
-    title = title_of(failing)
-    finding = Finding(
+    return Finding(
         id=failing.identity.id,
         kind=fault.kind,
         path=outcome.lane.path,
         stage=fault.stage or "undetermined",
         ops=[fault.op] if fault.kind == "wrong-pattern" else failing.ops,
-        title=title,
+        title=title_of(failing),
         types=list(dict.fromkeys(feature.types for feature in failing.features[-4:])),
         symptom=fault.symptom,
         message="" if fault.is_value and fault.op else fault.message,
@@ -176,19 +176,29 @@ def record_of(
         samples=samples_of(failing, elsewhere),
         wrong_map=wrong_map(failing),
     )
-    files: dict[str, str | None] = {
-        "kernel.mlir": finding.kernel,
-        "values.json": values_file(failing, target),
-    }
-    for number, case in enumerate([outcome.case, *fault.company]):
-        files[inputs_name(number)] = to_json(case.inputs)
+
+
+def bare_record(finding: Finding, cases: Sequence[Case]) -> Record:
+    """Enough to replay."""
+    inputs = {inputs_name(number): to_json(case.inputs) for number, case in enumerate(cases)}
+    return Record(finding, {"kernel.mlir": finding.kernel, **inputs})
+
+
+def record_of(
+    failing: Failing, toolchain: Toolchain, target: Target, elsewhere: dict[str, Outcome]
+) -> Record:
+    """The stages' files are there if the case was tested alone."""
+    finding, steps = finding_of(failing, toolchain, target, elsewhere), failing.outcome.lowered.steps
+    files = {"values.json": values_file(failing, target)}
     if steps:
-        files |= {f"stages/{step.file}": step.text for step in steps if step.text and step.file}
-        files["test.mlir"] = lit_test(failing, steps, title)
+        files |= {f"stages/{step.file}": step.text for step in steps if step.file}
+        files["test.mlir"] = lit_test(failing, steps, finding.title)
         files["reproduce.sh"] = SCRIPT.format(
-            title=" ".join(title.split()),
-            libdevice=",\n# and LIBDEVICE to the path of libdevice.10.bc" * (target.path == "nvvm"),
+            title=" ".join(finding.title.split()),
+            libdevice=", and LIBDEVICE to the path of libdevice.10.bc" * (target.path == "nvvm"),
             inputs=shlex.quote(steps[0].file),
             commands="\n".join(finding.commands),
         )
-    return Record(finding, {name: text for name, text in files.items() if text})
+    record = bare_record(finding, [failing.outcome.case, *failing.fault.company])
+    record.files |= {name: text for name, text in files.items() if text}
+    return record

@@ -16,11 +16,19 @@ from ...generators.ir import Op
 from ...generators.types import Array, Type, dtype_of
 from ..outcomes import VALUE_SYMPTOMS, Fault, Outcome
 
-TYPE_CLASSES = {"i32": "", "f32": "", "i1": "i1", "index": "index", "i64": "64-bit", "f64": "64-bit"}
-TYPE_CLASSES |= {"f16": "16-bit float", "bf16": "16-bit float"}
-ODD = "narrow or odd-width"
+# From the plainest to the most exotic. Any other element type is of odd width.
+TYPE_CLASSES = {"i32": "", "f32": "", "i64": "64-bit", "f64": "64-bit", "index": "index"}
+TYPE_CLASSES |= {"i8": "narrow", "i16": "narrow", "f16": "16-bit float", "bf16": "16-bit float", "i1": "i1"}
+EMULATED = "odd-width"
+CLASS_ORDER = (*dict.fromkeys(TYPE_CLASSES.values()), EMULATED)
 # Inputs from the plainest to the most special. A fault is named after the plainest on which it shows.
 TRIGGERS = ("", "negative operands", "the minimum integer", "zero, subnormal or non-finite operands")
+MUTE_SYMPTOMS = (
+    "killed by a signal",
+    "does not finish",
+    "uses memory without bound",
+    "fails with no diagnostic",
+)
 
 
 class Identity(NamedTuple):
@@ -32,7 +40,7 @@ class Identity(NamedTuple):
 
     @property
     def id(self) -> str:
-        label = self.ops[-1].partition(".")[2] if self.ops else self.kind
+        label = self.ops[-1].split(".", 1)[-1] if self.ops else self.kind
         digest = hashlib.sha256(repr(tuple(self)).encode()).hexdigest()[:6]
         return re.sub(r"[^a-z0-9]+", "-", f"{self.path or 'pass'}-{label}-{digest}".lower())
 
@@ -50,6 +58,11 @@ class Failing:
     reduced: bool = False
 
     @property
+    def is_lone_op(self) -> bool:
+        """Such a fault's types and inputs are settled by canonical.py."""
+        return len(self.core) == 1 and self.core[0].name in ELEMENTWISE and not self.special
+
+    @property
     def features(self) -> list[Feature]:
         return [feature_of(op) for op in self.core]
 
@@ -62,9 +75,13 @@ class Failing:
     def type_classes(self) -> tuple[str, ...]:
         """Only elementwise ops are tried at other types, so only their types are known to matter."""
         features = [feature for feature in self.features if feature.op in ELEMENTWISE]
-        classes = {TYPE_CLASSES.get(element, ODD) for feature in features for element in feature.elements}
-        classes |= {"vector" for feature in features if feature.type.shape}
-        return tuple(sorted(classes - {""}))
+        classes = [
+            TYPE_CLASSES.get(element, EMULATED) for feature in features for element in feature.elements
+        ]
+        exotic = max(classes, key=CLASS_ORDER.index, default="")
+        if exotic == "narrow" and self.outcome.recipe.variant == "emulate-narrow":
+            exotic = EMULATED
+        return tuple(filter(None, (exotic, "vector" * any(feature.type.shape for feature in features))))
 
     @property
     def pass_names(self) -> tuple[str, ...]:
@@ -76,15 +93,20 @@ class Failing:
     def identity(self) -> Identity:
         fault = self.fault
         path = "" if self.pass_at_fault or fault.stage == "pre-passes" else self.outcome.lane.path
-        if fault.kind == "invalid-output":  # the broken rule names the fault, whichever ops lead to it
+        # A broken rule or a tool's last words name the fault, whichever ops lead to it.
+        if not fault.is_value and fault.kind != "wrong-pattern" and fault.symptom not in MUTE_SYMPTOMS:
             return Identity(path, fault.kind, fault.symptom)
         if fault.kind == "wrong-pattern":
             return Identity(path, fault.kind, fault.symptom, (fault.op,))
         # An op and its mirror image share their lowering code, and so its faults.
         ops = tuple(sorted({op.replace(".min", ".max") for op in self.ops}))
         if not fault.is_value:
+            ops = (EMULATED,) if self.is_lone_op and EMULATED in self.type_classes else ops
             return Identity(path, fault.kind, f"{fault.stage}: {fault.symptom}", ops)
         needs = (*self.type_classes, *(self.pass_names if self.pass_at_fault else ()))
+        if len(self.core) > 1 and EMULATED in needs and not self.pass_at_fault:
+            # One op leaves stray bits above the width and the next reads them: any pair of many will do.
+            return Identity(path, "wrong value", "", (), (EMULATED,))
         if len(self.core) > 1:  # how a chain's error shows at its end is an accident of the inputs
             return Identity(path, "wrong value", "", ops, needs)
         # The inputs that it takes say more about a fault than whether NaN, a zero or a number comes out.

@@ -159,12 +159,11 @@ class Reduction:
         """Most faults take one op or a short chain, so grow candidates from each op before cutting."""
         store = self.mismatch.store if self.mismatch else None
         suspects = self.flow.removable(self.flow.cone(store) if store in self.flow.order else self.flow.ops)
-        yield from self.attempt(self.copies(store))
-        if self.part:
-            return True
         named = [op for op in suspects if op.name == self.best.fault.op and op.name not in PLUMBING]
         first = [self.mismatch.op] if self.mismatch and self.mismatch.op in named else named
-        if (yield from self.attempt(self.slice_of([op]) for op in first[:MOST_CANDIDATES])):
+        hints = [op for op in self.best.core if len(self.best.core) == 1 and op in self.flow.order]
+        singles = (self.slice_of([op]) for op in self.flow.sorted({*first[:MOST_CANDIDATES], *hints}))
+        if (yield from self.attempt([*self.copies(store), *singles])):
             return True
         computing = set(computing_ops(self.source.kernel)) & set(suspects)
         cones = {op: {op} for op in self.distinct(suspects, computing)}
@@ -226,7 +225,12 @@ class Reduction:
         assert self.part
         while (yield from self.attempt(self.simpler_parts(self.part))):
             pass
-        if self.part.items and not self.needs_launch(self.part) and len(self.part.items) > 1:
+        if (
+            self.part.items
+            and self.part.items[1:]
+            and not self.needs_launch(self.part)
+            and not self.best.is_lone_op
+        ):
             yield from self.attempt(self.part.on_items((item,)) for item in self.part.items[:2])
 
     def simpler_parts(self, part: Slice) -> list[Slice]:
@@ -252,8 +256,7 @@ class Reduction:
         ):
             lanes = max(feature.type.lanes for feature in self.best.features)
             parts += [replace(part, lane=lane) for lane in range(min(lanes, 4))]
-            if len(self.best.core) > 1 or self.best.special:  # a lone op's types are settled by canonical.py
-                parts += self.retyped_parts(part)
+            parts += self.retyped_parts(part)
         return parts
 
     def retyped_parts(self, part: Slice) -> list[Slice]:

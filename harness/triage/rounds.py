@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 
 from ...backends.lowering import after_pre_passes
 from ...backends.model import BadRequest, Recipe
-from ...generators.catalogue import ELEMENTWISE
 from ..bench import Bench
 from ..cases import Case, computing_ops
 from ..oracle.judge import NotJudged, examine
@@ -31,13 +30,7 @@ class Pursuit:
         pass_at_fault = False
         if self.reduction.recipe.pre_passes and self.reduction.best.fault.stage != "pre-passes":
             pass_at_fault = yield from self.look_behind_passes()
-        best = self.reduction.best
-        if (
-            len(best.core) == 1
-            and best.core[0].name in ELEMENTWISE
-            and best.fault.is_value
-            and not best.special
-        ):
+        if self.reduction.best.is_lone_op and self.reduction.best.fault.kind != "hang":
             self.reduction = (yield from canonical_form(self.reduction)) or self.reduction
         self.reduction.best.pass_at_fault = pass_at_fault
 

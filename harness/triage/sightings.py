@@ -8,12 +8,14 @@ from ...backends.model import Recipe
 from ...backends.narrowing import grouped
 from ...generators.features import Feature
 from ...generators.ir import Op
+from ...generators.probes import carrier
+from ...reports.model import Finding
 from ..bench import Bench
 from ..cases import Case, computing_ops
 from ..outcomes import Fault, Lane, Outcome
 from .blame import blame
 from .canonical import plainest_items, probed_op
-from .dossier import Record, record_of, wrong_map
+from .dossier import Record, bare_record, finding_of, record_of, wrong_map
 from .identity import Failing
 from .reduction import same_fault
 from .rounds import reduce_together
@@ -28,11 +30,15 @@ class Sighting:
     lane: Lane
     recipe: Recipe
     fault: Fault
-    draft: Record  # what to save if there is no time for triage
+    draft: Finding  # what to save if there is no time for triage
     count: int = 1
     feature: Feature | None = None  # if the case is a probe
     aliases: tuple[str, ...] = ()  # a probe's id, and the id that it would have at the plainest types
     batch: Callable[[], list[Case]] | None = None  # makes the case's neighbours again
+
+    @property
+    def is_carrier(self) -> bool:
+        return self.feature is not None and self.feature == carrier(self.feature.type)
 
 
 @dataclass
@@ -58,7 +64,7 @@ def first_look(bench: Bench, outcome: Outcome, fault: Fault, feature: Feature | 
 
 def sighting_of(bench: Bench, outcome: Outcome, fault: Fault, feature: Feature | None = None) -> Sighting:
     failing = first_look(bench, outcome, fault, feature)
-    draft = record_of(failing, bench.toolchain, bench.target(outcome.lane), {})
+    draft = finding_of(failing, bench.toolchain, bench.target(outcome.lane), {})
     identity = failing.identity
     plainest = identity._replace(
         needs=tuple(need for need in identity.needs if need not in failing.type_classes)
@@ -70,8 +76,9 @@ def sighting_of(bench: Bench, outcome: Outcome, fault: Fault, feature: Feature |
 
 
 def as_drafted(sighting: Sighting) -> Conclusion:
-    finding = sighting.draft.finding
-    return Conclusion(finding.id, sighting.count, finding.ops, finding.types, sighting.draft)
+    finding = sighting.draft
+    record = bare_record(finding, [sighting.case, *sighting.fault.company])
+    return Conclusion(finding.id, sighting.count, finding.ops, finding.types, record)
 
 
 def matching(outcome: Outcome, wanted: Fault) -> Fault | None:
@@ -105,7 +112,7 @@ def triage(
         name = failing.identity.id
         types = [feature.types for feature in failing.features[-4:]]
         if sightings[n].feature:
-            types += sightings[n].draft.finding.types
+            types += sightings[n].draft.types
         ops = [failing.fault.op] if failing.fault.kind == "wrong-pattern" else failing.ops
         lesson = None if sightings[n].feature else lesson_of(failing)
         conclusions[n] = Conclusion(name, sightings[n].count, ops, types, lesson=lesson)
@@ -117,7 +124,7 @@ def triage(
         record = confirmed(bench, failing, lanes, others)
         record.finding.reduce_seconds = round(seconds, 2)
         record.finding.wrong_map = record.finding.wrong_map or wrong_map(firsts[n])
-        record.finding.origin = sightings[n].draft.finding.origin
+        record.finding.origin = sightings[n].draft.origin
         conclusions[n].record = record
     return [conclusions[n] for n in range(len(sightings))]
 
@@ -162,7 +169,7 @@ def not_alone(bench: Bench, sighting: Sighting, deadline: float) -> Conclusion:
     company = list(sighting.fault.company) or (sighting.batch() if sighting.batch else [])
     failing = together(company) if company else None
     if failing is None:
-        sighting.draft.finding.flaky = True
+        sighting.draft.flaky = True
         return as_drafted(sighting)
     size = len(company) // 2
     while size and time.time() < deadline:
@@ -171,6 +178,5 @@ def not_alone(bench: Bench, sighting: Sighting, deadline: float) -> Conclusion:
         if smaller:
             failing, company = smaller, list(smaller.fault.company)
         size = min(size, len(company) // 2) if smaller else size // 2
-    return as_drafted(
-        replace(sighting, draft=record_of(failing, bench.toolchain, bench.target(sighting.lane), {}))
-    )
+    draft = finding_of(failing, bench.toolchain, bench.target(sighting.lane), {})
+    return as_drafted(replace(sighting, fault=failing.fault, draft=draft))
