@@ -17,6 +17,7 @@ from .formats import FORMATS, Format
 from .machine import Machine
 from .values import Values, anything, either_zero, join
 
+COMPOUND = frozenset({"fma", "powf", "fpowi"})  # several steps in one op, which can be reassociated
 FUSING = frozenset({"addf", "subf", "mulf", "divf", "fma", "extf", "truncf", "reduction"})
 
 
@@ -74,7 +75,7 @@ def rewritable(machine: Machine, op: Op, name: str, flags: Sequence[str]) -> boo
     """Whether the op may be rewritten together with those before it, which no error bound survives."""
     floats = [value for value in op.operands if value.type.is_float]
     if "reassoc" in flags and name not in EXACT_OPS:
-        return any(next(float_ancestors(machine, value), None) for value in floats)
+        return name in COMPOUND or any(next(float_ancestors(machine, value), None) for value in floats)
     if "arcp" in flags and name in ("mulf", "divf"):
         return any(o.name == "arith.divf" for value in floats for o in with_flag(machine, value, "arcp"))
     return False
