@@ -15,12 +15,13 @@ def bug_report(finding: Finding) -> str:
         "Blame": wording.blamed(finding),
         "Path": f"{finding.path}, pipeline {wording.pipeline(finding.recipe)}",
         "Device": finding.device,
-        "Types": ", ".join(finding.types),
+        "Types": "; ".join(finding.types),
         "Seen with LLVM": ", ".join(finding.versions),
     }
     transform = finding.recipe.transform
     bodies = {
-        "Reproducer (`kernel.mlir`)": finding.kernel and fenced(finding.kernel, "mlir"),
+        "Reproducer": finding.kernel and fenced(finding.kernel, "mlir"),
+        "The same as the tools read it (`input.mlir`)": finding.module and fenced(finding.module, "mlir"),
         "Transform script": fenced(transform, "mlir") if transform else "",
         "Commands": fenced("\n".join(finding.commands), "sh") if finding.commands else "",
         "Expected and actual": _values(finding),

@@ -94,6 +94,7 @@ def _united(sources: list[Source]) -> Run:
         seconds=sum(run.seconds for run in runs),
         seed=runs[0].seed if len({run.seed for run in runs}) == 1 else None,
         toolchain=toolchain,
+        recipes=list({repr(recipe): recipe for run in runs for recipe in run.recipes}.values()),
         kernels=sum(run.kernels for run in runs),
         ops=sum(run.ops for run in runs),
         paths={

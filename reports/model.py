@@ -79,6 +79,7 @@ class Finding(BaseModel):
     first_seen: float = 0  # seconds into the run
     origin: str = ""  # "FILE:LINE" for a user's kernel
     kernel: str = ""  # the reproducer's text
+    module: str = ""  # the kernel in the module that the commands read as input.mlir
     lowered: str = ""  # what MLIR made of it
     commands: list[str] = []  # plain LLVM commands that lower it
     samples: list[Sample] = []

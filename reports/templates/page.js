@@ -23,6 +23,7 @@ $("#theme").addEventListener("click", () => {
   style.colorScheme = dark ? "light" : "dark";
 });
 
+document.addEventListener("focusin", ({ target }) => target.classList.remove("clipped"));
 document.addEventListener("submit", (event) => event.preventDefault());
 
 // Not navigator.clipboard: a CI server that serves artifacts over plain http does not get that.

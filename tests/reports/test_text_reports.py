@@ -34,7 +34,8 @@ def test_junit_is_valid_whatever_the_messages_hold(awkward_run, awkward):
 def test_a_bug_report_has_what_a_maintainer_needs(make_finding):
     finding = make_finding(
         blame=Blame(culprit="mlir", component="convert-gpu-to-spirv"),
-        commands=["mlir-opt kernel.mlir --convert-gpu-to-spirv"],
+        module="module {}\n",
+        commands=["mlir-opt input.mlir --convert-gpu-to-spirv"],
         versions=["20.1.8", "21.1.8"],
         samples=[
             Sample(where="%a", operands=["-8", "3"], allowed="-2", actual="2", elsewhere={"nvvm": "-2"})
@@ -42,7 +43,7 @@ def test_a_bug_report_has_what_a_maintainer_needs(make_finding):
     )
     report = bug_report(finding)
     fences = [token.content for token in MARKDOWN.parse(report) if token.type == "fence"]
-    assert fences == [finding.kernel, finding.commands[0] + "\n"]
+    assert fences == [finding.kernel, finding.module, finding.commands[0] + "\n"]
     page = MARKDOWN.render(report)
     assert re.findall("<td>(.*)</td>", page) == ["%a", "-8, 3", "-2", "2", "-2"]
     assert all(fact in page for fact in ("convert-gpu-to-spirv (MLIR)", "20.1.8, 21.1.8", "fuzzer"))
