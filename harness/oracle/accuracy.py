@@ -172,12 +172,13 @@ class Specification(NamedTuple):
     table: Table
     approximate: dict[str, Rule] | None  # f32 rules that `afn` replaces; None if it lifts every bound
     strict: bool  # NaN, infinity, the sign of zero and rounding to nearest need no execution mode
+    counts_steps: bool = False  # its ULP are floats counted from the rounded result, whatever their gaps
 
 
 SPECIFICATIONS = {
     "vulkan": Specification("Vulkan", VULKAN, {}, strict=False),
     "opencl": Specification("OpenCL", OPENCL, None, strict=True),
-    "nvvm": Specification("CUDA", CUDA, CUDA_APPROXIMATE, strict=True),
+    "nvvm": Specification("CUDA", CUDA, CUDA_APPROXIMATE, strict=True, counts_steps=True),
 }
 
 
@@ -208,6 +209,10 @@ class Semantics:
     def strict(self) -> bool:
         return SPECIFICATIONS[self.path].strict
 
+    @property
+    def counts_steps(self) -> bool:
+        return SPECIFICATIONS[self.path].counts_steps
+
     def width(self, element: str) -> int:
         return self.index_width if element == "index" else WIDTHS[element]
 
@@ -221,7 +226,7 @@ class Semantics:
 
 @cache
 def find_row(path: str, name: str, element: str, afn: bool, truncates: bool) -> Row:
-    source, table, approximate, strict = SPECIFICATIONS[path]
+    source, table, approximate, strict, _ = SPECIFICATIONS[path]
     column = element if element in COLUMNS else "f32"
     cell = table[name][COLUMNS.index(column)] if name in table else None
     if cell is None and strict:  # computed in f32 and rounded once more

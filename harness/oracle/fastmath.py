@@ -17,7 +17,6 @@ from .formats import FORMATS, Format
 from .machine import Machine
 from .values import Values, anything, either_zero, join
 
-COMPOUND = frozenset({"fma", "powf", "fpowi"})  # several steps in one op, which can be reassociated
 FUSING = frozenset({"addf", "subf", "mulf", "divf", "fma", "extf", "truncf", "reduction"})
 
 
@@ -72,10 +71,10 @@ def loosen_operand(machine: Machine, name: str, flags: Sequence[str], value: Val
 
 
 def rewritable(machine: Machine, op: Op, name: str, flags: Sequence[str]) -> bool:
-    """Whether the op may be rewritten together with those before it, which no error bound survives."""
+    """Whether the op may be rewritten by the algebra of real numbers, which no error bound survives."""
     floats = [value for value in op.operands if value.type.is_float]
     if "reassoc" in flags and name not in EXACT_OPS:
-        return name in COMPOUND or any(next(float_ancestors(machine, value), None) for value in floats)
+        return True
     if "arcp" in flags and name in ("mulf", "divf"):
         return any(o.name == "arith.divf" for value in floats for o in with_flag(machine, value, "arcp"))
     return False

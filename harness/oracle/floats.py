@@ -75,9 +75,9 @@ def special_cases(name: str, operands: Sequence[Values], exact: Values) -> Array
     for operand in operands:
         size = abs(operand.low)
         found |= (whole & ((size == 0) | (size == np.inf))) | (extreme & (size == 1))
-    for operand in operands:
-        if not operand.exact:
-            found &= ~(operand.low < operand.high)
+    for values in (*operands, exact):
+        if not values.exact:
+            found &= ~(values.low < values.high)
     return found
 
 
@@ -200,10 +200,12 @@ class Arithmetic:
         ulps: Any = rule.ulps + (own_error or REFERENCE_ERROR)
         if rule.per_unit:
             ulps = ulps + rule.per_unit * np.fmin(x.magnitude, 2.0**60)
-        # An end just below a power of two speaks for the values above it, whose gap is twice as wide.
-        stretch = 1 + np.minimum(ulps * 2.0 ** (2 - unit.precision), 1)
         limits = exact.ideal if exact.exact else np.array([exact.low, exact.high])
-        slack = ulps * unit.ulp(limits * stretch)
+        if self.semantics.counts_steps or not exact.exact:
+            # Just past a power of two the gap doubles, and an interval or a count of steps can reach there.
+            reaches = self.semantics.counts_steps or exact.low < exact.high
+            limits = limits * (1 + reaches * np.minimum(ulps * 2.0 ** (2 - unit.precision), 1))
+        slack = ulps * unit.ulp(limits)
         if rule.absolute:
             first, last = rule.near
             slack = np.where((x.low >= first) & (x.high <= last), 0, slack)

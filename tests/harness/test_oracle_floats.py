@@ -129,7 +129,10 @@ def test_sets_reach_as_far_as_the_table_says_and_no_further(name, element):
         return
     spare = {"erf": 2, "erfc": 10}.get(name, 0) * (element == "f64") + 0.02
     for x, low, high in zip(exact, allowed.low, allowed.high):
-        reach, widest = rule.ulps * gap_at(x, element), (rule.ulps + spare) * gap_at(x * 1.02, element)
+        reach, widest = (
+            rule.ulps * gap_at(x, element),
+            (rule.ulps + spare) * gap_at(x * (1 + mp.ldexp(1, -52)), element),
+        )
         if math.isfinite(low) and math.isfinite(high) and low < high:
             assert x - widest <= low <= to_format(x - reach, element, math.ceil)
             assert x + widest >= high >= to_format(x + reach, element, math.floor)
@@ -155,6 +158,7 @@ def intervals_with_members(name, element, count):
         three = np.where(rng.random(count) < 0.5, FORMATS[element].round(nearby), three)
         three = np.where(rng.random(three.shape) < 0.15, rng.choice(SPECIAL, three.shape), three)
         three = np.where(rng.random(count) < 0.35, three[0], three)
+        three = np.where(rng.random(count) < 0.1, rng.choice(SPECIAL[:2], three.shape), three)
         low, high = ends(three)
         sets.append(Values(three[0], low, high, np.isnan(three).any(axis=0)))
         inside = [FORMATS[element].round(low + (high - low) * rng.random(count)) for _ in range(3)]

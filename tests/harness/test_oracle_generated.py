@@ -15,7 +15,7 @@ from gpudiff.generators.printing import print_kernel
 from gpudiff.generators.strategies.builder import Profile
 from gpudiff.generators.strategies.kernels import draw_batch, kernels, probe
 from gpudiff.generators.strategies.language import features_on
-from gpudiff.generators.strategies.matrices import MATRIX_OPS, matrix_features, matrix_launch
+from gpudiff.generators.strategies.matrices import MATRIX_OPS, matrix_features
 from gpudiff.harness.oracle.judge import Semantics, examine, judge
 
 ITEMS = 96
@@ -94,11 +94,11 @@ def test_generated_kernels_agree_with_the_cpu_lowering(elements, lanes):
 @pytest.mark.parametrize("op", MATRIX_OPS)
 @pytest.mark.parametrize("mode", ["", "loop", "padded", "transposed A", "transposed B"])
 def test_tiled_products_agree_with_numpy(op, mode):
-    features = matrix_features(op, [(16, 8, 8, "f16", "f32")])
-    drawn = probe(next(f for f in features if f.mode == mode), 8, matrix_launch(8))
+    features = matrix_features(op, [(16, 16, 8, "f16", "f32")])
+    drawn = probe(next(f for f in features if f.mode == mode), 8)
     inputs, semantics = drawn.inputs(), Semantics("nvvm", subgroup_size=8)
     a, b, c = (x.T if mode == f"transposed {name}" else x for name, x in zip("ABC", inputs))
-    columns = 8 * drawn.kernel.grid[0]
+    columns = 16 * drawn.kernel.grid[0]
     result = c.copy()
     result[:, :columns] += a[:, : len(b)].astype(np.float32) @ b[:, :columns]
     examine(drawn.kernel, inputs, semantics)
