@@ -61,6 +61,7 @@ class Worker:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", f"{__package__}.worker", *arguments],
                 env=os.environ | folders | {"OPENBLAS_NUM_THREADS": "1"} | driver.environment,
+                cwd=scratch,  # PoCL drops debugging files where it runs
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

@@ -27,6 +27,7 @@ gpu.module @other attributes {spirv.target_env = #spirv.target_env<
   }
 }
 """
+_NO_WRAP = "SPV_KHR_no_integer_wrap_decoration"
 _VCE = re.compile(r"#spirv\.vce<v([\d.]+),\s*\[(.*?)\],\s*\[(.*?)\]>")
 _HELPERS = {
     r"vector\.contract": ("convert-vector-to-gpu", "canonicalize"),
@@ -55,6 +56,7 @@ class VulkanLowering(Lowering):
         ),
         "two-targets": _variant("after a gpu.module with a poorer target environment in the same file"),
         "emulate-narrow": _variant("a target without 8- and 16-bit types, which are then emulated"),
+        "wrap-flags": _variant("a target that takes overflow flags, which are otherwise dropped"),
         "index64": _variant("a 64-bit index", "convert-gpu-to-spirv{use-64bit-index=true}", index_width=64),
         "canonicalize": _variant(
             "canonicalization of the SPIR-V ops", "convert-gpu-to-spirv", "spirv.module(canonicalize)"
@@ -182,7 +184,8 @@ class VulkanLowering(Lowering):
         # that spirv-update-vce then picks. So ask for more than 1.3 only where an op needs it.
         matrices = any(op.startswith(("gpu.subgroup_mma", "vector.contract")) for op in program.ops)
         version = target.architecture if matrices else min(target.architecture, "1.3")
-        vce = _vce(version, capabilities, target.extensions)
+        wraps = self.recipe.variant == "wrap-flags"
+        vce = _vce(version, capabilities, [name for name in target.extensions if wraps or name != _NO_WRAP])
         return f"#spirv.target_env<{vce}, #spirv.resource_limits<{limits}>>"
 
 
