@@ -175,7 +175,7 @@ def masked(printer: Printer, op: Op) -> str:
 
 FIELDS: dict[str, Field] = {
     **{str(n): lambda p, op, n=n: p.names[op.operands[n]] for n in range(3)},
-    **{f"t{n}": lambda p, op, n=n: str(op.operands[n].any_type) for n in range(2)},
+    **{f"t{n}": lambda p, op, n=n: str(op.operands[n].any_type) for n in range(3)},
     **{f"r{n}": lambda p, op, n=n: str(op.results[n].any_type) for n in range(2)},
     **{f"from{n}": lambda p, op, n=n: p.uses(op.operands[n:]) for n in (1, 2)},
     **{key: lambda p, op, key=key: str(list(op.attrs[key])) for key in ("offsets", "sizes", "mask")},

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
+from typing import TYPE_CHECKING
 
 from ..backends.model import Param, Program
 from ..generators.catalogue.structure import PLUMBING
@@ -11,6 +12,9 @@ from ..generators.ir import Kernel, Op, Value
 from ..generators.printing import print_kernel
 from ..generators.types import Array, MemRef, Type, dtype_of
 
+if TYPE_CHECKING:
+    from ..generators.strategies.kernels import Drawn
+
 PLACEHOLDER = "gpudiff0kernel"
 
 
@@ -18,6 +22,7 @@ PLACEHOLDER = "gpudiff0kernel"
 class Case:
     kernel: Kernel
     inputs: list[Array]
+    drawn: "Drawn | None" = None  # how to make the inputs again, if they were drawn
 
     @cached_property
     def _program(self) -> Program:

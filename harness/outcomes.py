@@ -56,6 +56,9 @@ class Outcome:
     faults: list[Fault] = field(default_factory=list)
     refusal: Failure | None = None
 
+    def fault_like(self, wanted: Fault) -> Fault | None:
+        return next((fault for fault in self.faults if fault.signature == wanted.signature), None)
+
     def mismatch(self, fault: Fault) -> Mismatch | None:
         mismatches = self.verdict.mismatches if self.verdict else []
         return next((m for m in mismatches if value_fault(m).signature == fault.signature), None)

@@ -10,7 +10,7 @@ from .workers import Task, perform
 
 POLL_SECONDS = 0.5
 SAVE_SECONDS = 3
-GRACE_SECONDS = 2.5
+GRACE_SECONDS, LONGEST_GRACE_SECONDS = 2.5, 180
 MOST_MOMENTS = 400
 ACTIVITIES = {Batch: "fuzzing", Survey: "probing", Triage: "reducing"}
 
@@ -34,10 +34,9 @@ def run_campaign(planner: Planner, executor: Executor, slots: int) -> None:
             while len(out) < window(planner, issued) and (task := planner.next_task()):
                 out[executor.submit(perform, setup.choices.tools, setup.toolchain.version, task)] = task
                 issued += 1
-            # A run that has nothing to show yet goes on past its time.
-            if not out or (
-                planner.remaining < -GRACE_SECONDS and (ledger.run.kernels or planner.backlog.waiting)
-            ):
+            # A run that has no kernel to show yet goes on past its time.
+            grace = GRACE_SECONDS if ledger.run.kernels else LONGEST_GRACE_SECONDS
+            if not out or planner.remaining < -grace:
                 return
             awaited = list(out)[:1] if planner.budget.seconds is None else out
             for future in wait(awaited, POLL_SECONDS, FIRST_COMPLETED).done:

@@ -98,7 +98,8 @@ def replay(
         _, _, lane, recipe, *_ = reproducers[group[0]]
         cases = [case for number in group for case in ready[number]]
         apart = len(cases) == len(group)
-        results |= zip(group, bench.test(lane, recipe, cases, isolate=apart, alone=alone and apart))
+        outcomes = bench.test(lane, recipe, cases, isolate=apart, alone=alone and apart)
+        results |= zip(group, outcomes if apart else sorted(outcomes, key=lambda one: not one.faults))
     return [results[number] for number in range(len(reproducers))]
 
 

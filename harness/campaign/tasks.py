@@ -64,8 +64,10 @@ class Survey(NamedTuple):
         if not features:
             return result
         size = bench.target(self.lane).subgroup_size
-        drawn = [probe(feature, size, self.launch_of(feature)) for feature in features]
-        cases = [Case(one.kernel, replace(one, seed=self.seed).inputs()) for one in drawn]
+        drawn = [
+            replace(probe(feature, size, self.launch_of(feature)), seed=self.seed) for feature in features
+        ]
+        cases = [Case(one.kernel, one.inputs(), one) for one in drawn]
         outcomes = bench.test(self.lane, self.recipe, cases, isolate=True, measure=self.sweep)
         for feature, outcome in zip(features, outcomes):
             result.take(outcome)
@@ -107,7 +109,7 @@ def draw_cases(profile: Profile, seed: str, count: int) -> tuple[list[Case], lis
     coverage: list[int] = []
     for attempt in range(8):  # a tiny selection may not hold that many kernels
         for drawn in draw_batch(kernels(profile), f"{seed}/{attempt}", count - len(cases)):
-            case = Case(drawn.kernel, drawn.inputs())
+            case = Case(drawn.kernel, drawn.inputs(), drawn)
             cases.setdefault(case.text, case)
             coverage += drawn.coverage
     return list(cases.values()), coverage

@@ -6,6 +6,7 @@ import traceback
 
 import click
 
+from .bundle import bundle
 from .config import defaults_from_pyproject
 from .results import baseline, diff, replay, report
 from .testing import check, doctor, fuzz, sweep
@@ -16,7 +17,7 @@ Exit status: 0 no new finding; 1 new findings; 2 bad usage or input;
 
 
 @click.group(
-    commands=[fuzz, check, sweep, replay, diff, report, baseline, doctor],
+    commands=[fuzz, check, sweep, replay, diff, report, baseline, bundle, doctor],
     epilog=EPILOG,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )

@@ -117,7 +117,7 @@ def fails_on(bench: Bench, failing: Failing, lane: Lane) -> bool | None:
     )
     outcome = Outcome(original.case, lane, original.recipe, Lowered(binary), execution)
     assess(outcome, bench.target(original.lane), {})
-    if outcome.verdict is None and not any(f.signature == failing.fault.signature for f in outcome.faults):
+    if outcome.verdict is None and not outcome.fault_like(failing.fault):
         return None
     return bool(outcome.faults)
 

@@ -171,6 +171,7 @@ def finding_of(
         reduced=failing.reduced,
         computing_ops=len(computing_ops(outcome.case.kernel)),
         kernel=kernel_text(failing),
+        module=steps[0].text if steps else "",
         lowered=next((step.text for step in reversed(steps) if step.stage == "extract"), ""),
         commands=[step.command for step in steps if step.command],
         samples=samples_of(failing, elsewhere),

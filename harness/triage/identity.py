@@ -93,6 +93,8 @@ class Failing:
     def identity(self) -> Identity:
         fault = self.fault
         path = "" if self.pass_at_fault or fault.stage == "pre-passes" else self.outcome.lane.path
+        if fault.company:
+            return Identity(path, fault.kind, f"{fault.stage}: {fault.symptom}", needs=("a batch",))
         # A broken rule or a tool's last words name the fault, whichever ops lead to it.
         if not fault.is_value and fault.kind != "wrong-pattern" and fault.symptom not in MUTE_SYMPTOMS:
             return Identity(path, fault.kind, fault.symptom)

@@ -44,8 +44,9 @@ def simpler_elements(element: str) -> tuple[str, ...]:
 
 def same_fault(wanted: Fault, outcome: Outcome) -> Fault | None:
     """A wrong value may look different once the ops after it are gone, but must stay a wrong value."""
-    exact = next((fault for fault in outcome.faults if fault.signature == wanted.signature), None)
-    return exact or next((fault for fault in outcome.faults if fault.is_value and wanted.is_value), None)
+    return outcome.fault_like(wanted) or next(
+        (fault for fault in outcome.faults if fault.is_value and wanted.is_value), None
+    )
 
 
 def is_well_typed(op: Op) -> bool:
@@ -129,23 +130,30 @@ class Reduction:
 
     def simplify_recipe(self) -> Steps[None]:
         """Prefer the default pipeline, no pre-passes, `canonicalize` alone, then the fewest passes."""
-        while True:
-            passes = split_passes(self.recipe.pre_passes)
-            lists = [[], ["canonicalize"], *([name] for name in passes)] if passes else []
-            lists += [passes[:place] + passes[place + 1 :] for place in range(len(passes))]
-            texts = [text for text in dict.fromkeys(map(",".join, lists)) if text != self.recipe.pre_passes]
-            recipes = [replace(self.recipe, pre_passes=text) for text in texts]
-            if self.recipe.variant != "default":
-                recipes.insert(0, replace(self.recipe, variant="default"))
-            outcomes = (yield [(recipe, self.source) for recipe in recipes]) if recipes else []
-            wanted = self.best.fault.signature
-            for outcome in outcomes:
-                if fault := next((fault for fault in outcome.faults if fault.signature == wanted), None):
-                    self.recipe, self.best = outcome.recipe, replace(self.best, outcome=outcome, fault=fault)
-                    self.semantics = self.bench.semantics(outcome.lane, self.recipe)
-                    break
-            else:
+        passes = split_passes(self.recipe.pre_passes)
+        if self.recipe.variant != "default":
+            yield from self.attempt_recipes([replace(self.recipe, variant="default")])
+        for lists in ([[]], [["canonicalize"]], [[name] for name in passes]) if passes else ():
+            if lists == [passes] or (yield from self.attempt_passes(lists)):
                 return
+        while len(passes := split_passes(self.recipe.pre_passes)) > 2:
+            if not (
+                yield from self.attempt_passes([passes[:n] + passes[n + 1 :] for n in range(len(passes))])
+            ):
+                return
+
+    def attempt_passes(self, lists: list[list[str]]) -> Steps[bool]:
+        return self.attempt_recipes([replace(self.recipe, pre_passes=",".join(names)) for names in lists])
+
+    def attempt_recipes(self, recipes: list[Recipe]) -> Steps[bool]:
+        """One at a time, since recipes share no process."""
+        for recipe in recipes:
+            (outcome,) = yield [(recipe, self.source)]
+            if fault := outcome.fault_like(self.best.fault):
+                self.recipe, self.best = recipe, replace(self.best, outcome=outcome, fault=fault)
+                self.semantics = self.bench.semantics(outcome.lane, recipe)
+                return True
+        return False
 
     def slice_of(self, ops: Iterable[Op]) -> Slice:
         """On the failing work-items alone, unless an op depends on the launch."""
@@ -252,6 +260,7 @@ class Reduction:
         if (
             part.items
             and kept
+            and not self.best.is_lone_op
             and all(op.name in ELEMENTWISE or op.name in ("scf.if", "scf.for") for op in kept)
         ):
             lanes = max(feature.type.lanes for feature in self.best.features)

@@ -81,10 +81,6 @@ def as_drafted(sighting: Sighting) -> Conclusion:
     return Conclusion(finding.id, sighting.count, finding.ops, finding.types, record)
 
 
-def matching(outcome: Outcome, wanted: Fault) -> Fault | None:
-    return next((fault for fault in outcome.faults if fault.signature == wanted.signature), None)
-
-
 def triage(
     bench: Bench,
     sightings: Sequence[Sighting],
@@ -102,7 +98,7 @@ def triage(
         for n in group:
             sighting = sightings[n]
             outcome = outcomes[sighting.case]
-            if fault := matching(outcome, sighting.fault) or same_fault(sighting.fault, outcome):
+            if fault := same_fault(sighting.fault, outcome):
                 firsts[n] = first_look(bench, outcome, fault, sighting.feature)
             else:
                 conclusions[n] = not_alone(bench, sighting, deadline)
@@ -147,7 +143,7 @@ def confirmed(bench: Bench, failing: Failing, lanes: Sequence[Lane], elsewhere: 
     """Tests the reproducer with processes of its own, as a user would. If it passes there, it is flaky."""
     lane, recipe, case = failing.outcome.lane, failing.outcome.recipe, failing.outcome.case
     (outcome,) = bench.test(lane, recipe, [case], alone=True)
-    fault = matching(outcome, failing.fault)
+    fault = outcome.fault_like(failing.fault)
     if fault:
         failing = replace(failing, outcome=outcome, fault=fault)
     record = record_of(failing, bench.toolchain, bench.target(lane), elsewhere)
@@ -162,8 +158,10 @@ def not_alone(bench: Bench, sighting: Sighting, deadline: float) -> Conclusion:
     """For a fault that its kernel does not show by itself: it takes company, or it is flaky."""
 
     def together(company: list[Case]) -> Failing | None:
-        outcome = bench.test(sighting.lane, sighting.recipe, [sighting.case, *company])[0]
-        fault = matching(outcome, sighting.fault)
+        outcome, *others = bench.test(sighting.lane, sighting.recipe, [sighting.case, *company])
+        # A tool's failure on a batch is charged to any one of the kernels that it takes.
+        charged = [outcome] if sighting.fault.is_value else [outcome, *others]
+        fault = next(filter(None, (one.fault_like(sighting.fault) for one in charged)), None)
         return first_look(bench, outcome, fault._replace(company=tuple(company))) if fault else None
 
     company = list(sighting.fault.company) or (sighting.batch() if sighting.batch else [])
