@@ -53,18 +53,22 @@ def synthetic_run(findings: int, cells: int, seed: int = 0) -> Run:
     return run
 
 
-def seconds_to_open(page: Path) -> float:
-    """From navigation to the first frame that is painted after the scripts have run. The median of five."""
+def seconds_to_open(page: Path) -> tuple[float, float]:
+    """Wall time and main-thread CPU time up to the first frame after the scripts. Medians of five."""
     painted = "new Promise(done => requestAnimationFrame(() => setTimeout(() => done(performance.now()))))"
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        times = []
+        wall, cpu = [], []
         for _ in range(5):
             tab = browser.new_page()
+            devtools = tab.context.new_cdp_session(tab)
+            devtools.send("Performance.enable", {"timeDomain": "threadTicks"})
             tab.goto(page.as_uri())
-            times.append(tab.evaluate(painted) / 1000)
+            wall.append(tab.evaluate(painted) / 1000)
+            metrics = devtools.send("Performance.getMetrics")["metrics"]
+            cpu += [metric["value"] for metric in metrics if metric["name"] == "TaskDuration"]
             tab.close()
-    return statistics.median(times)
+    return statistics.median(wall), statistics.median(cpu)
 
 
 def main(scratch: Path) -> None:
@@ -72,9 +76,11 @@ def main(scratch: Path) -> None:
         run, page = synthetic_run(findings, cells), scratch / "index.html"
         start = time.process_time()
         render(scratch, run)
+        rendering = time.process_time() - start
+        wall, cpu = seconds_to_open(page)
         print(
-            f"{findings} findings, {cells} cells: rendered in {time.process_time() - start:.2f} CPU-s, "
-            f"{page.stat().st_size / 1e6:.1f} MB, opened in {seconds_to_open(page):.2f} s"
+            f"{findings} findings, {cells} cells: rendered in {rendering:.2f} CPU-s, "
+            f"{page.stat().st_size / 1e6:.1f} MB, opened in {wall:.2f} s ({cpu:.2f} CPU-s)"
         )
 
     folders = [create_run_folder(scratch / f"run-{seed}") for seed in range(100)]

@@ -30,11 +30,12 @@ function chart(label, width, height, xAxis, yAxis) {
   return { node, x, y, level };
 }
 
-// Inputs run from subnormals to the largest floats, so both signs get a logarithmic axis.
+// Inputs run from subnormals to the largest floats, but most are near ±1, so the axis compresses the exponent.
 function inputAxis(inputs) {
   const [low, high] = [Math.min(...inputs), Math.max(...inputs)];
-  const floor = Math.log10(Math.min(...inputs.filter(Boolean).map(Math.abs), 1)) - 1;
-  const warp = (value) => (value ? Math.sign(value) * (Math.log10(Math.abs(value)) - floor) : 0);
+  const level = (size) => Math.asinh(Math.log10(size));
+  const floor = level(Math.min(...inputs.filter(Boolean).map(Math.abs), 1)) - 1;
+  const warp = (value) => (value ? Math.sign(value) * (level(Math.abs(value)) - floor) : 0);
   return { ticks: [low, ...[-1, 0, 1].filter((tick) => low < tick && tick < high), high], warp, label: short };
 }
 
