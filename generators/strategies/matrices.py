@@ -25,7 +25,8 @@ MODES = {
 }
 MATRIX_OPS = tuple(MODES)
 TILES = (2, 3, 1)  # along N and M
-PADDING = 8  # elements, which keeps rows aligned to the 16 bytes that WMMA needs
+# Every row of a tile starts at a multiple of this many elements. WMMA needs up to 32 bytes, Vulkan 16.
+ALIGNMENT = 16
 SMALL = Fill("whole", -2, 2)
 
 
@@ -85,16 +86,17 @@ def matmul(b: Builder, feature: Feature, modes: Collection[str]) -> None:
     def operand(name: str, element: str, tile: tuple[int, int], shape: tuple[int, int]) -> Operand:
         transposed = f"transposed {name}" in modes
         rows, columns = shape[::-1] if transposed else shape
-        shape = (rows, columns + (PADDING * (1 + b.below(3)) if "padded" in modes else 0))
+        shape = (rows, columns + (ALIGNMENT * (1 + b.below(3)) if "padded" in modes else 0))
         type_ = Type(element, tile) if vectorized else Matrix(*tile, element, f"{name}Op")
         return Operand(b, b.argument(MemRef(Type(element), shape), SMALL, shape), type_, transposed)
 
-    rows, columns = m * b.launch.grid[1], n * b.launch.grid[0]
+    down, across = max(m, ALIGNMENT), max(n, ALIGNMENT)  # from one tile to the next
+    rows, columns = down * b.launch.grid[1], across * b.launch.grid[0]
     left = operand("A", feature.type.element, (m, k), (rows, depth))
     right = operand("B", feature.type.element, (k, n), (depth, columns))
     result = operand("C", feature.other, (m, n), (rows, columns))
-    row = b.address("arith.muli", b.address("gpu.block_id", dimension="y"), b.index(m))
-    column = b.address("arith.muli", b.address("gpu.block_id", dimension="x"), b.index(n))
+    row = b.address("arith.muli", b.address("gpu.block_id", dimension="y"), b.index(down))
+    column = b.address("arith.muli", b.address("gpu.block_id", dimension="x"), b.index(across))
 
     def product(accumulator: Value, at: Value) -> Value:
         return b.value(feature.op, [left.load(row, at), right.load(at, column), accumulator], result.tile)
