@@ -72,11 +72,10 @@ def loosen_operand(machine: Machine, name: str, flags: Sequence[str], value: Val
 
 def rewritable(machine: Machine, op: Op, name: str, flags: Sequence[str]) -> bool:
     """Whether the op may be rewritten by the algebra of real numbers, which no error bound survives."""
-    floats = [value for value in op.operands if value.type.is_float]
     if "reassoc" in flags and name not in EXACT_OPS:
         return True
     if "arcp" in flags and name in ("mulf", "divf"):
-        return any(o.name == "arith.divf" for value in floats for o in with_flag(machine, value, "arcp"))
+        return any(o.name == "arith.divf" for value in op.operands for o in with_flag(machine, value, "arcp"))
     return False
 
 

@@ -36,8 +36,7 @@ def shuffle(machine: Machine, op: Op, values: Values, offset: Values, width: Val
     leader = launch.item - lane
     machine.forbid(op, (lanes < 1) | (lanes > size), f"the width is not between 1 and the subgroup's {size}")
     machine.forbid(op, lanes != lanes[leader], "the width differs within a subgroup")
-    if machine.doubtful is not None:
-        machine.together(op, launch.subgroup, "subgroup")
+    machine.certainly_reached(op)
     if machine.active is not None:
         absent = np.bincount(launch.subgroup, ~machine.active & (lane < lanes[leader]))[launch.subgroup] > 0
         machine.forbid(op, absent, "only part of the lanes within its width reach it")

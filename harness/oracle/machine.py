@@ -129,10 +129,13 @@ class Machine:
             self.undecidable(op, values.uncertain, f"{what} depends on a result that the target may choose")
         return values.low
 
-    def together(self, op: Op, team: Array, what: str, required: bool = True) -> None:
-        """Checks that the work-items that share a number in `team` are all active, or none."""
+    def certainly_reached(self, op: Op) -> None:
         if self.doubtful is not None:
             self.undecidable(op, self.doubtful, "it is on a branch that rounding may or may not take")
+
+    def together(self, op: Op, team: Array, what: str, required: bool = True) -> None:
+        """Checks that the work-items that share a number in `team` are all active, or none."""
+        self.certainly_reached(op)
         if self.active is not None:
             absent = np.bincount(team, ~self.active)[team] > 0
             (self.forbid if required else self.undecidable)(op, absent, f"only part of the {what} reaches it")

@@ -194,8 +194,7 @@ def masked(machine: Machine, op: Op, view: View, *operands: Values) -> Values | 
 def atomic(machine: Machine, op: Op, values: Values, view: View, *indices: Values) -> Values:
     """The value that it returns depends on the order of the work-items, so it can be anything."""
     buffer, kind = view.buffer, op.attrs["kind"]
-    if machine.doubtful is not None:
-        machine.undecidable(op, machine.doubtful, "it is on a branch that rounding may or may not take")
+    machine.certainly_reached(op)
     addresses = locate(machine, op, view, indices)
     if machine.finds_races:
         note_access(machine, op, view, f"updates by {kind}", addresses, machine.active)
