@@ -16,6 +16,9 @@ from .supervisor import Driver, Worker, WorkerKilled, WorkerLost
 _ARENA_BYTES = 32 << 20  # of a batch; one launch may take more
 _LARGEST_LAUNCH_BYTES = 1 << 30
 _COMPANY_TRIES = 48
+# A crash is followed by more, while it is narrowed and reduced. These runs are made in forked copies of a new
+# worker, which cost far less than starting the driver again.
+_RUNS_IN_COPIES = 64
 
 
 def list_devices(path: str) -> list[Target]:
@@ -48,6 +51,7 @@ class Device:
         self._patience = _hang_seconds()
         self._driver = _find_driver(path, device_id)
         self._worker = Worker(self._driver)
+        self._copies_due = 0
         self.target: Target = replace(self._worker.greeting, path=path)
 
     def __enter__(self) -> Self:
@@ -119,11 +123,13 @@ class Device:
         if not self._worker.usable:
             self._worker.close()
             self._worker = Worker(self._driver)
-        fresh = self._worker.runs == 0
+        in_copy = self._copies_due > 0
+        self._copies_due -= in_copy
+        fresh = in_copy or self._worker.runs == 0
         arena = Arena(batch, self._path)
         seconds = self._patience * ((1 if patient else 0.15) + sum(map(_weight, batch)))
         try:
-            return arena.unpack(self._worker.run(batch[0].binary, arena.calls, arena.data, seconds))
+            return arena.unpack(self._worker.run(batch[0].binary, arena.calls, arena.data, seconds, in_copy))
         except Refused as refusal:
             return _unsupported(refusal)
         except Rejected as rejection:
@@ -134,6 +140,7 @@ class Device:
             if fresh:
                 raise
         except WorkerLost as lost:
+            self._copies_due = _RUNS_IN_COPIES * self._driver.forks
             # An earlier kernel may have damaged the process, so only a new one can convict a launch.
             if fresh or len(batch) > 1 or lost.failure.kind == "hang":
                 return lost.failure

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -40,6 +41,7 @@ _OPENCL_SETTINGS = {
     "POCL_WORK_GROUP_METHOD": "cbs",  # the other methods can abort on barriers in joined kernels
     "POCL_WORK_GROUP_SPECIALIZATION": "0",  # one compilation serves every launch
     "POCL_SIGFPE_HANDLER": "0",
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",  # it forks for each build, and huge pages make that cheap
     "CL_CONFIG_CPU_TBB_NUM_WORKERS": "1",
 }
 _CUDA_SETTINGS = {"CUDA_CACHE_DISABLE": "1"}
@@ -71,12 +73,14 @@ def _pocl() -> Driver:
     installed = SYSTEM_OPENCL_DRIVERS / "pocl.icd"
     prefix = fetch_unless_stand_in(_POCL, installed.exists())
     if prefix:
-        return _fetched_opencl("pocl", prefix)
+        # PoCL reads its whole library of built-ins at the start, and that for AVX-512 takes half again as long.
+        library = {"POCL_KERNELLIB_NAME": "avx2"} if " avx512f " in Path("/proc/cpuinfo").read_text() else {}
+        return replace(_fetched_opencl("pocl", prefix, library), forks=True)
     return Driver(_OPENCL, (0, "pocl"), _OPENCL_SETTINGS | {"OCL_ICD_VENDORS": str(installed)})
 
 
-def _fetched_opencl(name: str, prefix: Path) -> Driver:
-    choice = {"OCL_ICD_VENDORS": str(prefix / "etc/OpenCL/vendors")}
+def _fetched_opencl(name: str, prefix: Path, settings: dict[str, str]) -> Driver:
+    choice = settings | {"OCL_ICD_VENDORS": str(prefix / "etc/OpenCL/vendors")}
     return Driver(_OPENCL, (0, name), _OPENCL_SETTINGS | choice | _search_first(prefix))
 
 
@@ -86,7 +90,7 @@ def intel_at_hand() -> bool:
 
 
 def _host() -> Driver:
-    return Driver("nvvm.host:HostRuntime")
+    return Driver("nvvm.host:HostRuntime", forks=True)
 
 
 class PathDrivers(NamedTuple):
@@ -108,7 +112,7 @@ DRIVERS = {
         witness="interpreter",
     ),
     "opencl": PathDrivers(
-        {"pocl": _pocl, "intel": lambda: _fetched_opencl("intel", fetch(_INTEL)), "host": _host},
+        {"pocl": _pocl, "intel": lambda: _fetched_opencl("intel", fetch(_INTEL), {}), "host": _host},
         "opencl",
         "opencl.runtime:opencl_devices",
         _OPENCL,

@@ -7,6 +7,7 @@ This runs after validation and leaves the kernels' own instructions as they are.
 import functools
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import TypeVar
 
 from . import spirv
@@ -29,9 +30,11 @@ _POINTER_OPERANDS: dict[int, slice] = {
         (Op.Load, Op.AccessChain, Op.InBoundsAccessChain, Op.PtrAccessChain, Op.Bitcast), slice(2, 3)
     ),
 }
+_MATRIX_OPS = range(4457, 4461)
 # Group and subgroup operations, and cooperative matrices.
-_SUBGROUP_OPS = {*range(259, 272), *range(333, 367), *range(4457, 4461), *range(5571, 5579)}
+_SUBGROUP_OPS = {*range(259, 272), *range(333, 367), *_MATRIX_OPS, *range(5571, 5579)}
 _SUBGROUP_BUILTINS = range(36, 42)
+_PARAMETER = int(Op.FunctionParameter)  # looking up an enum's member is slow for the hottest loops
 
 
 @dataclass
@@ -44,6 +47,7 @@ class Kernel:
     variables: set[int] = field(default_factory=set)
     barriers: bool = False
     subgroups: bool = False
+    matrices: bool = False
 
     @property
     def cooperative(self) -> bool:
@@ -107,6 +111,7 @@ class Library:
                         pending.append(operands[2])
                 elif op in _SUBGROUP_OPS:
                     kernel.subgroups = True
+                    kernel.matrices |= op in _MATRIX_OPS
                 elif op == Op.ControlBarrier:
                     kernel.barriers = True
         accessed = named & self.variables.keys()
@@ -115,6 +120,15 @@ class Library:
         interface = entry.operands[2 + spirv.decode_string(entry.operands[2:])[1] :]
         kernel.variables = accessed | {id for id in interface if id in self.variables}
         return kernel
+
+    def parameters(self, kernel: Kernel) -> list[Instruction]:
+        return [one for one in self.functions[kernel.function] if one.op == _PARAMETER]
+
+    def unused_parameters(self, kernel: Kernel) -> set[int]:
+        """By id. A literal that happens to equal an id keeps that parameter, which does no harm."""
+        body = self.functions[kernel.function]
+        words = set().union(*[operands for op, operands in body if op != _PARAMETER])
+        return {operands[1] for _, operands in self.parameters(kernel)} - words
 
     def decoration(self, target: int, kind: spirv.Decoration) -> int | None:
         for op, operands in self.decorations.get(target, ()):
@@ -193,6 +207,15 @@ class Extract:
     def compute(self, op: Op, type: int, *operands: int) -> int:
         self.emit(op, type, self.new_id(), *operands)
         return self._bound - 1
+
+    def drop_parameters(self, unused: set[int]) -> None:
+        self.decorations = [one for one in self.decorations if one.operands[0] not in unused]
+        code = self.code = [one for one in self.code if one.op != _PARAMETER or one.operands[1] not in unused]
+        for at in [at for at, one in enumerate(code) if one.op == Op.Function]:
+            following = (code[later] for later in range(at + 1, len(code)))
+            types = [one.operands[0] for one in takewhile(lambda one: one.op == _PARAMETER, following)]
+            result, *rest, _ = code[at].operands
+            code[at] = Instruction(Op.Function, (result, *rest, self.type(Op.TypeFunction, result, *types)))
 
     def call(self, kernel: Kernel, arguments: Iterable[int] = ()) -> None:
         self.compute(Op.FunctionCall, self.type(Op.TypeVoid), kernel.function, *arguments)

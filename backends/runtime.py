@@ -1,7 +1,7 @@
 """What a driver offers to the worker process that hosts it."""
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from .model import Array, Binary, Program, Target
 
@@ -35,6 +35,12 @@ class Runtime(Protocol):
 
     def run(self, binary: Binary, calls: list[Call], arena: Array) -> None:
         """Run each call once on `arena`, a flat uint8 array, in place. Calls touch separate parts of it."""
+
+
+@runtime_checkable
+class SlowStarter(Protocol):
+    def warm_up(self) -> None:
+        """Do now what the first run would otherwise have to."""
 
 
 def extents(calls: list[Call], arena: Array) -> dict[int, int]:

@@ -16,10 +16,12 @@ from typing import Any
 import numpy as np
 import psutil
 
+from .fetch import cache_dir
 from .model import Array, Binary, CannotTest, Failure
 from .runtime import Call, Fault
+from .tools import family_of
 
-_TICK_SECONDS = 0.2
+_TICK_SECONDS = 0.4
 _START_SECONDS = 120
 _GROWTH_BYTES = 80 << 20  # drivers leak with each compilation; a worker that has gained this much is spent
 _RUNAWAY_BYTES = 4 << 30
@@ -32,10 +34,11 @@ class Driver:
     opener: str  # "module:name" under this package: a Runtime, or a function that lists Targets
     arguments: tuple[Any, ...] = ()
     environment: dict[str, str] = field(default_factory=dict)
+    forks: bool = False  # it has no threads and no hardware, so that a forked copy of it works
 
 
 class WorkerLost(Exception):
-    """The driver crashed or hung, and its worker is gone."""
+    """The driver crashed or hung. Its worker is gone, unless the run was in a copy."""
 
     def __init__(self, failure: Failure) -> None:
         super().__init__(failure.message)
@@ -55,12 +58,13 @@ class Worker:
         self._connection, theirs = Pipe()
         # Drivers put their temporary files and what caches cannot be turned off under these.
         folders = dict.fromkeys(("TMPDIR", "XDG_CACHE_HOME", "POCL_CACHE_DIR"), scratch)
+        settings = {"OPENBLAS_NUM_THREADS": "1", "GPUDIFF_CACHE": str(cache_dir())}
         arguments = map(str, (theirs.fileno(), os.getpid(), scratch))
         # Not multiprocessing: a daemonic process may not use it, and the driver needs its own environment.
         with theirs, self._log.open("ab") as log:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", f"{__package__}.worker", *arguments],
-                env=os.environ | folders | {"OPENBLAS_NUM_THREADS": "1"} | driver.environment,
+                env=os.environ | folders | settings | driver.environment,
                 cwd=scratch,  # PoCL drops debugging files where it runs
                 stdin=subprocess.DEVNULL,
                 stdout=log,
@@ -71,32 +75,41 @@ class Worker:
         self.close = weakref.finalize(self, _end, self._process, scratch, os.getpid())
         self._watched = psutil.Process(self._process.pid)
         self.runs = 0
-        try:
-            self.greeting: Any = self._ask((driver.opener, driver.arguments), None, _START_SECONDS)
-        except WorkerLost as lost:
-            raise CannotTest(f"a driver failed to start ({driver.opener}): {lost}") from lost
-        self._first_memory = self._memory()
+        self._opener = driver.opener
+        self.greeting: Any = self._start((driver.opener, driver.arguments))
 
     @property
     def usable(self) -> bool:
         alive = self.close.alive and self._process.poll() is None
-        return alive and self._memory() - self._first_memory < _GROWTH_BYTES
+        return alive and not (self.runs and self._memory() - self._first_memory > _GROWTH_BYTES)
 
-    def run(self, binary: Binary, calls: list[Call], arena: Array, seconds: float) -> Array:
+    def run(self, binary: Binary, calls: list[Call], arena: Array, seconds: float, in_copy: bool) -> Array:
         """The arena after the calls. Raises Refused, Rejected, WorkerLost, or an error of our own."""
+        if not self.runs:
+            self._start(None)
         self.runs += 1
         os.truncate(self._log, 0)
-        answer = self._ask((binary, calls, arena.size), arena, seconds)
+        answer = self._ask((binary, calls, arena.size, in_copy), arena, seconds)
         if self.runs == 1:  # the first compilation loads the driver's libraries
             self._first_memory = self._memory()
+        if isinstance(answer, int):
+            raise self._death(answer)
         if isinstance(answer, Exception):
             raise answer
         return answer
 
+    def _start(self, request: object) -> Any:
+        """With no request, waits until the driver has warmed up."""
+        try:
+            return self._ask(request, None, _START_SECONDS)
+        except WorkerLost as lost:
+            raise CannotTest(f"a driver failed to start ({self._opener}): {lost}") from lost
+
     def _ask(self, request: object, arena: Array | None, seconds: float) -> Any:
         try:
             try:
-                self._connection.send(request)
+                if request:
+                    self._connection.send(request)
                 if arena is not None:
                     self._connection.send_bytes(arena.data)
                 self._wait(seconds)
@@ -105,7 +118,7 @@ class Worker:
                     answer = np.empty_like(arena)
                     self._connection.recv_bytes_into(answer.data)
             except (EOFError, OSError):
-                raise self._death() from None
+                raise self._death(self._process.wait()) from None
             if isinstance(answer, Fault):
                 raise WorkerLost(Failure("crash", "driver", str(answer), "the device reported a fault"))
             if isinstance(answer, CannotTest | RuntimeError):
@@ -121,7 +134,7 @@ class Worker:
         asleep = 0.0
         while not self._connection.poll(_TICK_SECONDS):
             with contextlib.suppress(psutil.NoSuchProcess):
-                family = [self._watched, *self._watched.children(recursive=True)]
+                family = family_of(self._watched)
                 used = sum(sum(member.cpu_times()[:4]) for member in family) - before
                 threads = [psutil.Process(thread.id) for member in family for thread in member.threads()]
                 if all(thread.status() == psutil.STATUS_SLEEPING for thread in threads):
@@ -129,7 +142,7 @@ class Worker:
                 if used + asleep > seconds:
                     message = f"The driver gave no answer in {seconds:.3g} s."
                     raise WorkerLost(Failure("hang", "driver", message, "the driver does not finish"))
-                if self._memory() > _RUNAWAY_BYTES:
+                if max(member.memory_info().rss for member in family) > _RUNAWAY_BYTES:
                     message = f"The driver took more than {_RUNAWAY_BYTES >> 30} GB of memory."
                     raise WorkerLost(Failure("hang", "driver", message, "the driver's memory runs away"))
 
@@ -137,8 +150,7 @@ class Worker:
         memory = self._watched.memory_info()
         return memory.rss - memory.shared
 
-    def _death(self) -> Exception:
-        status = self._process.wait()
+    def _death(self, status: int) -> Exception:
         if status in (-signal.SIGKILL, -signal.SIGTERM):
             return WorkerKilled("a driver's worker was killed. If memory ran out, use fewer --jobs.")
         cause = f"died of {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"

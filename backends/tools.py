@@ -113,14 +113,16 @@ def _watch(process: subprocess.Popen[bytes], seconds: float) -> Ran:
             return Ran(b"", f"stopped after {spent:.1f} s of CPU time and {asleep:.1f} s asleep", 1, "time")
 
 
+def family_of(root: psutil.Process) -> list[psutil.Process]:
+    """Looking for children reads all of /proc, and a process that has any sleeps while they run."""
+    return [root] if root.status() == psutil.STATUS_RUNNING else [root, *root.children(recursive=True)]
+
+
 def _usage(pid: int) -> tuple[float, int, bool]:
     """CPU seconds and resident bytes of a process tree, and whether any of it waits for a core or a disk."""
     spent, memory, busy = 0.0, 0, False
     with contextlib.suppress(psutil.NoSuchProcess):
-        root = psutil.Process(pid)
-        # Looking for children reads all of /proc, and only a wrapper has any, which sleeps while they run.
-        children = [] if root.status() == psutil.STATUS_RUNNING else root.children(recursive=True)
-        for member in (root, *children):
+        for member in family_of(psutil.Process(pid)):
             spent += sum(member.cpu_times()[:4])
             memory += member.memory_info().rss
             busy |= member.status() not in (psutil.STATUS_SLEEPING, psutil.STATUS_ZOMBIE)

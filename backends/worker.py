@@ -1,9 +1,10 @@
 """The program that hosts one driver. `supervisor.py` starts it and is the other end of its socket.
 
-The first request names a function and its arguments. If that returns a runtime, each later request is a
-binary with its calls, followed by the arena's bytes.
+The first request names a function and its arguments. If that returns a runtime, the worker says when it
+has warmed up, and each later request is a binary with its calls, followed by the arena's bytes.
 """
 
+import gc
 import mmap
 import os
 import pkgutil
@@ -18,8 +19,10 @@ from multiprocessing.connection import Connection
 
 import numpy as np
 
-from .model import CannotTest
-from .runtime import Fault, Refused, Rejected, Runtime
+from .model import Array, Binary, CannotTest
+from .runtime import Call, Fault, Refused, Rejected, Runtime, SlowStarter
+
+_ANSWERED = 100  # an exit status that no driver uses
 
 
 def _serve(connection: Connection) -> None:
@@ -30,18 +33,33 @@ def _serve(connection: Connection) -> None:
         return
     runtime: Runtime = opened
     connection.send(runtime.target)
+    if isinstance(runtime, SlowStarter):
+        runtime.warm_up()
+    gc.freeze()
+    gc.set_threshold(200_000)  # a parsed binary is very many objects and no cycles
+    connection.send(None)
     while True:
-        binary, calls, size = connection.recv()
+        binary, calls, size, in_copy = connection.recv()
         # Pages of its own: aligned for any driver, and away from the heap that a wild store would corrupt.
         arena = np.frombuffer(mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE), np.uint8)
         connection.recv_bytes_into(arena.data)
-        try:
-            runtime.run(binary, calls, arena)
-        except (Refused, Rejected) as refusal:
-            connection.send(refusal)
-        else:
-            connection.send(None)
-            connection.send_bytes(arena.data)
+        if not in_copy:
+            _run(connection, runtime, binary, calls, arena)
+        elif not (copy := os.fork()):
+            _run(connection, runtime, binary, calls, arena)
+            os._exit(_ANSWERED)
+        elif (status := os.waitstatus_to_exitcode(os.waitpid(copy, 0)[1])) != _ANSWERED:
+            connection.send(status)
+
+
+def _run(connection: Connection, runtime: Runtime, binary: Binary, calls: list[Call], arena: Array) -> None:
+    try:
+        runtime.run(binary, calls, arena)
+    except (Refused, Rejected) as refusal:
+        connection.send(refusal)
+    else:
+        connection.send(None)
+        connection.send_bytes(arena.data)
 
 
 def _leave_with(parent: int, scratch: str) -> None:

@@ -39,7 +39,7 @@ def bind(library: Library, binary: Binary, call: Call) -> Member:
     arguments = [Argument(kind, number) for kind, number in flatten(binary, call)]
     arguments += [Argument("local", size) for size in program.workgroup_bytes]
     kernel = library.kernel(program.name)
-    types = [operands[0] for op, operands in library.functions[kernel.function] if op == Op.FunctionParameter]
+    types = [operands[0] for _, operands in library.parameters(kernel)]
     if len(types) != len(arguments) or not all(
         _accepts(library, type, argument) for type, argument in zip(types, arguments)
     ):
@@ -100,6 +100,9 @@ def _aligned(size: int) -> int:
 def join(library: Library, group: list[Member]) -> tuple[Extract, list[tuple[Triple, Triple]]]:
     """A kernel of (arena, local memory, case), and the launch that each case is to be run with."""
     module = Extract(library, [member.kernel for member in group])
+    # Most parameters are fields of memref descriptors that nothing reads, and a driver pays for each.
+    unused = set[int]().union(*(library.unused_parameters(member.kernel) for member in group))
+    module.drop_parameters(unused)
     module.modes = list(_shared_modes(group[0].kernel))
     module.require(_INT64)
     module.require(_INT8)
@@ -123,7 +126,9 @@ def join(library: Library, group: list[Member]) -> tuple[Extract, list[tuple[Tri
 
     def values(member: Member) -> Iterator[int]:
         local_used = 0
-        for kind, value, type in member.arguments:
+        for (kind, value, type), parameter in zip(member.arguments, library.parameters(member.kernel)):
+            if parameter.operands[1] in unused:
+                continue
             match kind:
                 case "pointer":
                     yield point(arena, pointers[0], value, type)

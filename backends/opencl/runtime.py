@@ -15,12 +15,28 @@ import pyopencl as cl
 from ..joining import Extract, Library, open_library
 from ..model import Array, Binary, CannotTest, Target, Triple
 from ..runtime import Call, Fault, Refused, extents
-from ..spirv import ExecutionMode, Instruction, Op, assemble, parse
+from ..spirv import ExecutionMode, Instruction, Module, Op, assemble, encode_string, parse
 from .dispatcher import SUBGROUP_SIZE, Member, bind, groups, join, local_bytes, size_of
 
 # PoCL before version 4, as Debian 12 has it, takes only the LLVM 15 bitcode that this makes of SPIR-V.
 _TRANSLATOR = "llvm-spirv-15"
 _SUBGROUP_DISPATCH = 58  # the capability to ask for a subgroup size
+_EMPTY_KERNEL = Module(
+    0x10000,
+    5,
+    [
+        Instruction(Op.Capability, (4,)),  # Addresses
+        Instruction(Op.Capability, (6,)),  # Kernel
+        Instruction(Op.MemoryModel, (2, 2)),  # Physical64, OpenCL
+        Instruction(Op.EntryPoint, (6, 3, *encode_string("empty"))),
+        Instruction(Op.TypeVoid, (1,)),
+        Instruction(Op.TypeFunction, (2, 1)),
+        Instruction(Op.Function, (1, 3, 0, 2)),
+        Instruction(Op.Label, (4,)),
+        Instruction(Op.Return, ()),
+        Instruction(Op.FunctionEnd, ()),
+    ],
+)
 
 
 def _takes_spirv(device: cl.Device) -> bool:
@@ -84,6 +100,11 @@ class OpenCLRuntime:
         self._queue = cl.CommandQueue(self._context)
         self._builds = itertools.count()
         warnings.simplefilter("ignore", cl.CompilerWarning)
+
+    def warm_up(self) -> None:
+        """PoCL reads its library of built-ins during the first build."""
+        library = Library(_EMPTY_KERNEL)
+        self._build(Extract(library, [library.kernel("empty")]), subgroups=False)
 
     def run(self, binary: Binary, calls: list[Call], arena: Array) -> None:
         library = open_library(binary.code)

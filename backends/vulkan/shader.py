@@ -13,7 +13,7 @@ from ..spirv import Decoration, ExecutionMode, Instruction, Op, StorageClass, en
 ENTRY_POINT = "main"
 
 # A driver's compile time grows faster than its input, so past this many a second shader is cheaper.
-_MOST_JOINED = 32
+_MOST_JOINED = 16
 
 # Arithmetic, conversions, comparisons and GLSL.std.450: all that a driver might merge with a neighbour.
 _FLOAT_OPS = {Op.ExtInst, *range(109, 113), Op.FConvert, 127, 129, 131, 133, 136, 140, 141, 142, 148}
@@ -75,9 +75,11 @@ def shaders(library: Library, calls: list[Call], limits: Limits, preserved: list
         member = bind(library, call)
         if not _fits([], member, limits):
             raise Refused("the launch, buffers or workgroup memory exceed the device's limits")
-        alike = groups.setdefault((member.kernel.modes, member.kernel.cooperative), [])
+        kernel = member.kernel
+        alike = groups.setdefault((kernel.modes, kernel.cooperative, kernel.matrices), [])
         group = next((group for group in alike if _fits(group, member, limits)), None)
-        if group is None:
+        # lavapipe takes minutes over a few kernels with cooperative matrices in one shader.
+        if group is None or kernel.matrices:
             alike.append([member])
         else:
             group.append(member)

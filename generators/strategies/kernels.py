@@ -23,6 +23,7 @@ TAP_PERCENT = {True: 50, False: 15}  # by whether the value is a float: only flo
 IDIOM_PERCENT = 22
 PROBE_LAUNCH = Launch((16, 1, 1), (64, 1, 1))  # room for every pair of edge values
 ENTROPY_BYTES = 4096
+BULK_SPAN = 2**256
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,6 +89,22 @@ def below_strategy(limit: int) -> st.SearchStrategy[int]:
 @st.composite
 def kernels(draw: st.DrawFn, profile: Profile) -> Drawn:
     return build(lambda limit: draw(below_strategy(limit)), profile)
+
+
+@st.composite
+def kernels_in_bulk(draw: st.DrawFn, profile: Profile) -> Drawn:
+    """The same kernels, several times as fast, but they do not shrink: one draw serves many choices."""
+    digits, span = 0, 1
+
+    def below(limit: int) -> int:
+        nonlocal digits, span
+        if span < limit << 16:  # the spare bits keep the choice uniform
+            digits, span = draw(below_strategy(BULK_SPAN)), BULK_SPAN
+        digits, choice = divmod(digits, limit)
+        span //= limit
+        return choice
+
+    return build(below, profile)
 
 
 def draw_batch(strategy: st.SearchStrategy[Drawn], seed: str, count: int) -> list[Drawn]:

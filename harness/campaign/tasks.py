@@ -11,7 +11,7 @@ from ...generators.catalogue import ELEMENTWISE
 from ...generators.emitting import Launch
 from ...generators.features import Feature
 from ...generators.strategies.builder import Profile
-from ...generators.strategies.kernels import PROBE_LAUNCH, draw_batch, kernels, probe
+from ...generators.strategies.kernels import PROBE_LAUNCH, draw_batch, kernels_in_bulk, probe
 from ...reports.model import Cell, PathStats
 from ..bench import Bench
 from ..cases import Case, computing_ops
@@ -108,7 +108,7 @@ def draw_cases(profile: Profile, seed: str, count: int) -> tuple[list[Case], lis
     cases: dict[str, Case] = {}
     coverage: list[int] = []
     for attempt in range(8):  # a tiny selection may not hold that many kernels
-        for drawn in draw_batch(kernels(profile), f"{seed}/{attempt}", count - len(cases)):
+        for drawn in draw_batch(kernels_in_bulk(profile), f"{seed}/{attempt}", count - len(cases)):
             case = Case(drawn.kernel, drawn.inputs(), drawn)
             cases.setdefault(case.text, case)
             coverage += drawn.coverage
