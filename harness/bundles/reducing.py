@@ -39,6 +39,18 @@ def supersede(ledger: Ledger, name: str, conclusion: Conclusion) -> None:
         cell.finding = conclusion.id if cell.finding == name else cell.finding
 
 
+def described_fault(finding: Finding, outcome: Outcome) -> Fault | None:
+    """A kernel can have several. A wrong value is told from the others by the argument that it lands in."""
+    for fault in outcome.faults:
+        mismatch = outcome.mismatch(fault)
+        place = f"%arg{mismatch.argument}[" if mismatch else ""
+        if (fault.kind, fault.symptom) == (finding.kind, finding.symptom) and all(
+            sample.where.startswith(place) for sample in finding.samples
+        ):
+            return fault
+    return None
+
+
 @dataclass
 class ReduceHere:
     """Triage on the finding's own device or, if that is not here, on its path's CPU runtime."""
@@ -57,8 +69,7 @@ class ReduceHere:
         (outcome,) = replay(bench, [reproducer])
         if isinstance(outcome, BadRequest):
             return Result()
-        alike = (f for f in outcome.faults if (f.kind, f.symptom) == (finding.kind, finding.symptom))
-        fault = next((f for f in alike if not f.is_value or f.op in finding.ops or not f.op), None)
+        fault = described_fault(finding, outcome)
         sightings = [sighting_of(bench, outcome, fault)] if fault else []
         return Result(conclusions=triage(bench, sightings, [], (), time.time() + REDUCE_SECONDS))
 
@@ -99,10 +110,8 @@ class PackCandidates:
             outcome.execution = Execution(outputs)
             semantics = bench.semantics(outcome.lane, outcome.recipe)
             outcome.verdict = judge(case.kernel, case.inputs, outputs, semantics)
-            for fault in map(value_fault, outcome.verdict.mismatches):
-                if fault.op in finding.ops and fault.symptom == finding.symptom:
-                    return fault
-        return Fault(finding.kind, "driver", finding.symptom)
+            outcome.faults = list(map(value_fault, outcome.verdict.mismatches))
+        return described_fault(finding, outcome) or Fault(finding.kind, "driver", finding.symptom)
 
 
 def candidates_of(reduction: Reduction) -> Iterator[Case]:

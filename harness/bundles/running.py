@@ -26,7 +26,7 @@ from ..outcomes import Fault, Lane, Outcome, assess
 from ..triage.dataflow import Dataflow
 from ..triage.dossier import Record, record_of
 from ..triage.identity import Failing, Identity
-from ..triage.sightings import Conclusion, Sighting, as_drafted, matching, sighting_of
+from ..triage.sightings import Conclusion, Sighting, as_drafted, sighting_of
 from .archive import Manifest, Purpose
 from .parts import Job, load_part
 from .reducing import OUTPUTS, supersede
@@ -148,7 +148,7 @@ class PartRun:
         again = dict(self.outcomes(bench, lane, doubted, ran))
         for job, outcome, fault in failed:
             sighting = sighting_of(bench, outcome, fault, job.entry.probe)
-            sighting.draft.flaky = job in again and not matching(again[job], fault)
+            sighting.draft.flaky = job in again and not again[job].fault_like(fault)
             if outcome.execution and outcome.execution.outputs:
                 ran.outputs[sighting] = outcome.execution.outputs
             ran.sightings.append(sighting)
@@ -169,8 +169,9 @@ def open_targets(manifest: Manifest, device_ids: Sequence[str]) -> dict[str, Tar
             real = targets[promised.path] = device.target
         if lacks := shortfalls(promised, real):
             raise CannotTest(
-                f"the bundle was made for {promised.description}, and {real.description} lacks {', '.join(lacks)}. "
-                f"Make one with --target FILE, from `gpudiff bundle target --device {real.device} > FILE`."
+                f"the bundle was made for {promised.description}, and {real.description} lacks "
+                f"{', '.join(lacks)}. Make one with --target FILE, from "
+                f"`gpudiff bundle target --device {real.device} > FILE`."
             )
     return targets
 
