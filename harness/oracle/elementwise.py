@@ -216,6 +216,10 @@ def select(machine: Machine, op: Op, condition: Values, a: Any, b: Any) -> Any:
         result = choose(taken, a, b)
         result = choose(both, join(result, choose(taken, b, a)), result) if some(both) else result
     if result.is_float:
+        source = machine.producers.get(op.operands[0])
+        if source is not None and source.name == "arith.cmpf":
+            # With its comparison it may be one minimum or maximum instruction, which may flush.
+            result = machine.arithmetic.operand(result, op.result.type.element)
         result = machine.arithmetic.result("select", op.result.type.element, result)
     return result if condition.poison is None else result.with_poison(per_lane(condition.poison, a.ideal))
 

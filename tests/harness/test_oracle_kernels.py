@@ -250,6 +250,18 @@ def test_a_stored_product_may_still_be_fused(flags, fuses):
     assert (not symptoms(subject, arrays(tap=x * x, outf=x.astype(float) ** 2 - 1, x=x), x)) == fuses
 
 
+def test_a_select_flushes_only_as_part_of_a_comparison():
+    flushing, inputs = (
+        Semantics("opencl", flushes=frozenset({"f32"})),
+        arrays(x=np.full(8, 1e-45, np.float32)),
+    )
+    subject = kernel("""%low = arith.constant -8.0 : f32; %above = arith.cmpf oge, %x, %low : f32
+        %r = arith.select %above, %x, %low : f32; putf %r
+        %s = arith.select %positive, %x, %low : f32; tap %s""")
+    *_, compared, moved = expected(subject, inputs, flushing)
+    assert (compared[0], moved[0]) == ("[-0.0, 1e-45]", "1e-45")
+
+
 def test_poison_is_not_counted_as_bounded():
     subject = kernel("%r = math.sqrt %x fastmath<nnan> : f32; putf %r")
     verdict = judge(subject, arrays(), arrays(outf=np.sqrt(abs(X))), TARGET)
