@@ -52,6 +52,7 @@ class Device:
         self._driver = _find_driver(path, device_id)
         self._worker = Worker(self._driver)
         self._copies_due = 0
+        self._suspects: tuple[str, ...] = ()  # of the latest attempt
         self.target: Target = replace(self._worker.greeting, path=path)
 
     def __enter__(self) -> Self:
@@ -90,7 +91,11 @@ class Device:
             return [Execution(failure=outcome)]
         # A crash or hang costs a new worker, so those are narrowed in fewer steps.
         size = math.ceil(len(batch) / (2 if outcome.kind == "unsupported" else 4))
-        executions = [one for at in range(0, len(batch), size) for one in self._narrow(batch[at : at + size])]
+        parts = [batch[at : at + size] for at in range(0, len(batch), size)]
+        if suspects := [[one] for one in batch if one.program.name in self._suspects]:
+            parts = [*suspects, [one for one in batch if [one] not in suspects]]
+        found = {launch: one for part in parts if part for launch, one in zip(part, self._narrow(part))}
+        executions = [found[launch] for launch in batch]
         explained = any(one.failure and one.failure.kind != "unsupported" for one in executions)
         if outcome.kind != "unsupported" and not explained and (fewest := self._fewest(batch, outcome)):
             company = tuple(launch.program.name for launch in fewest[1:])
@@ -125,12 +130,14 @@ class Device:
             self._worker = Worker(self._driver)
         in_copy = self._copies_due > 0
         self._copies_due -= in_copy
+        self._suspects = ()
         fresh = in_copy or self._worker.runs == 0
         arena = Arena(batch, self._path)
         seconds = self._patience * ((1 if patient else 0.15) + sum(map(_weight, batch)))
         try:
             return arena.unpack(self._worker.run(batch[0].binary, arena.calls, arena.data, seconds, in_copy))
         except Refused as refusal:
+            self._suspects = refusal.suspects
             return _unsupported(refusal)
         except Rejected as rejection:
             return Failure(

@@ -73,7 +73,7 @@ def _pocl() -> Driver:
     installed = SYSTEM_OPENCL_DRIVERS / "pocl.icd"
     prefix = fetch_unless_stand_in(_POCL, installed.exists())
     if prefix:
-        # PoCL reads its whole library of built-ins at the start, and that for AVX-512 takes half again as long.
+        # PoCL starts by reading a whole library of built-ins. That for AVX-512 takes half again as long.
         library = {"POCL_KERNELLIB_NAME": "avx2"} if " avx512f " in Path("/proc/cpuinfo").read_text() else {}
         return replace(_fetched_opencl("pocl", prefix, library), forks=True)
     return Driver(_OPENCL, (0, "pocl"), _OPENCL_SETTINGS | {"OCL_ICD_VENDORS": str(installed)})

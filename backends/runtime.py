@@ -9,6 +9,8 @@ from .model import Array, Binary, Program, Target
 class Refused(Exception):
     """The driver cleanly declined a binary, as for a feature that the device lacks."""
 
+    suspects: tuple[str, ...] = ()  # the programs that are the likely reason, where the driver's words tell
+
 
 class Rejected(Exception):
     """The driver's compiler found the binary malformed. The message is its log."""

@@ -23,7 +23,8 @@ from .tools import family_of
 
 _TICK_SECONDS = 0.4
 _START_SECONDS = 120
-_GROWTH_BYTES = 80 << 20  # drivers leak with each compilation; a worker that has gained this much is spent
+# Drivers leak as they compile. A worker is spent once it has gained this, and half of what it first held.
+_GROWTH_BYTES = 60 << 20
 _RUNAWAY_BYTES = 4 << 30
 
 
@@ -81,7 +82,7 @@ class Worker:
     @property
     def usable(self) -> bool:
         alive = self.close.alive and self._process.poll() is None
-        return alive and not (self.runs and self._memory() - self._first_memory > _GROWTH_BYTES)
+        return alive and not (self.runs and self._memory() > self._most_memory)
 
     def run(self, binary: Binary, calls: list[Call], arena: Array, seconds: float, in_copy: bool) -> Array:
         """The arena after the calls. Raises Refused, Rejected, WorkerLost, or an error of our own."""
@@ -91,7 +92,7 @@ class Worker:
         os.truncate(self._log, 0)
         answer = self._ask((binary, calls, arena.size, in_copy), arena, seconds)
         if self.runs == 1:  # the first compilation loads the driver's libraries
-            self._first_memory = self._memory()
+            self._most_memory = self._memory() + max(_GROWTH_BYTES, self._memory() // 2)
         if isinstance(answer, int):
             raise self._death(answer)
         if isinstance(answer, Exception):

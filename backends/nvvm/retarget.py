@@ -17,11 +17,11 @@ DEFINITION = re.compile(
 # What llc answers for sm_80. To any other question it answers 0.
 REFLECTIONS = {"__CUDA_ARCH": 800}
 
-# Address spaces and calling conventions mean nothing on the host. Attributes, metadata and fast-math flags
-# only give its code generator freedom.
+# Address spaces and calling conventions mean nothing on the host. Attributes, metadata and flags only
+# give its code generator freedom: on x86, dividing a product that broke its `nsw` can trap.
 GPU_ONLY = re.compile(
     r" (?:addrspace\(\d+\)|#\d+|![\w.]+ !\d+"
-    r"|(?:ptx_kernel|ptx_device|spir_kernel|spir_func|fast|nnan|ninf|nsz|arcp|contract|afn|reassoc)(?= ))"
+    r"|(?:ptx_kernel|ptx_device|spir_kernel|spir_func|fast|nnan|ninf|nsz|arcp|contract|afn|reassoc|nsw|nuw)(?= ))"
 )
 ATTACHMENT = re.compile(r", ![\w.]+ !\d+")
 DESCRIPTOR_ACCESS = re.compile(

@@ -21,6 +21,8 @@ from .dispatcher import SUBGROUP_SIZE, Member, bind, groups, join, local_bytes, 
 # PoCL before version 4, as Debian 12 has it, takes only the LLVM 15 bitcode that this makes of SPIR-V.
 _TRANSLATOR = "llvm-spirv-15"
 _SUBGROUP_DISPATCH = 58  # the capability to ask for a subgroup size
+# Instructions that a driver may lack, by a part of the symbol that its linker then misses.
+_LIBRARY_OPS = {"IAddCarry": 149, "ISubBorrow": 150, "shuffle_up": 347, "shuffle_down": 348}
 _EMPTY_KERNEL = Module(
     0x10000,
     5,
@@ -122,6 +124,14 @@ class OpenCLRuntime:
                 else:
                     self._run_joined(library, group, buffer)
             cl.enqueue_copy(self._queue, arena, buffer)
+        except Refused as refusal:
+            missing = {op for name, op in _LIBRARY_OPS.items() if name in str(refusal)}
+            refusal.suspects = tuple(
+                call.program.name
+                for call, member in zip(calls, members)
+                if any(one.op in missing for id in member.kernel.functions for one in library.functions[id])
+            )
+            raise
         except cl.LogicError as error:  # the CL_INVALID_… codes
             raise Refused(str(error)) from error
         except cl.Error as error:
