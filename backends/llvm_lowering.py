@@ -29,8 +29,11 @@ VECTOR_HELPER = {r"vector\.": ("gpu.module(convert-vector-to-llvm)",)}
 
 class LlvmLowering(Lowering):
     module_op = "gpu.module"
-    binary_size = 512
     search_size = 24
+
+    def binary_size(self) -> int:
+        """A GPU driver takes tens of milliseconds over each kernel of a module, whichever of them is run."""
+        return 64 if self.target.architecture.startswith("sm_") and self.target.device != "host" else 512
 
     def leftover(self, converted: Module) -> Failure | None:
         if "llvm.func @malloc(" in converted.body:

@@ -136,7 +136,7 @@ def _build(lowering: Lowering, items: list[Item]) -> None:
 
     if lowering.trace and items:
         _record_extraction(lowering, items[0])
-    batches = grouped(items, key, lowering.binary_size)
+    batches = grouped(items, key, lowering.binary_size())
     lowering.look_ahead(batches)
     for batch in batches:
         build_all(lowering, batch)

@@ -84,7 +84,6 @@ class Lowering(ABC):
     variants: ClassVar[dict[str, Variant]]
     module_op: ClassVar[str]  # the op that holds the converted kernels
     dialects: ClassVar[frozenset[str]]  # what may be left in it
-    binary_size: ClassVar[int]  # the most programs to a binary
     search_size: ClassVar[int]  # a larger batch that fails is searched in parts of this size
     always_record_conversions: ClassVar[bool] = False
 
@@ -110,6 +109,10 @@ class Lowering(ABC):
     def wrap(self, program: Program) -> tuple[str, str]:
         """The text before and after the program that makes it a file."""
         return "module attributes {gpu.container_module} {\ngpu.module @kernels {\n", "}\n}\n"
+
+    @abstractmethod
+    def binary_size(self) -> int:
+        """The most programs to a binary."""
 
     def binary_key(self, item: Item) -> Hashable:
         """Programs share a binary only if this is equal."""

@@ -64,7 +64,7 @@ class VulkanLowering(Lowering):
     }
     module_op = "spirv.module"
     dialects = frozenset({"spirv"})
-    binary_size = search_size = 64
+    search_size = 64
 
     @property
     def emulated(self) -> frozenset[str]:
@@ -138,6 +138,9 @@ class VulkanLowering(Lowering):
             message = f"the module requires {', '.join(sorted(beyond))}, which its target does not have"
             return Failure("invalid-output", "interface", message, "a capability beyond the target's")
         return None
+
+    def binary_size(self) -> int:
+        return self.search_size
 
     def binary_key(self, item: Item) -> Hashable:
         header = item.converted.header

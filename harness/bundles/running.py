@@ -32,8 +32,8 @@ from .parts import Job, load_part
 from .reducing import OUTPUTS, supersede
 from .targets import shortfalls
 
-# A probe that brings the driver down costs a restart, and those come in runs. So their parts are shared out.
-PROBE_SHARES = 4
+# Workers to a part. One part can take a minute, if its kernels are slow to compile or bring the driver down.
+MOST_SHARES = 4
 
 
 class Suspect(NamedTuple):
@@ -179,7 +179,7 @@ def open_targets(manifest: Manifest, device_ids: Sequence[str]) -> dict[str, Tar
 def run_parts(manifest: Manifest, task: PartRun, ledger: Ledger, executor: Executor, slots: int) -> None:
     """Probes first, since what they show decides how the other kernels' faults are counted."""
 
-    def results(purpose: Purpose, shares: int = 1) -> Iterator[Ran]:
+    def results(purpose: Purpose, shares: int = min(slots, MOST_SHARES)) -> Iterator[Ran]:
         names = [part.sha256 for part in manifest.parts if part.purpose == purpose]
         tasks = [replace(task, part=name, share=(n, shares)) for name in names for n in range(shares)]
         try:
@@ -193,12 +193,12 @@ def run_parts(manifest: Manifest, task: PartRun, ledger: Ledger, executor: Execu
             raise CannotTest("a worker process was killed. If memory ran out, lower --jobs.") from error
         ledger.save()
 
-    task.suspects = file_probes(list(results("probes", min(slots, PROBE_SHARES))), ledger)
+    task.suspects = file_probes(list(results("probes")), ledger)
     for ran in results("kernels"):
         ledger.file_untriaged([sighting for sighting in ran.sightings if not sighting.fault.is_value])
         for sighting in (sighting for sighting in ran.sightings if sighting.fault.is_value):
             ledger.conclude(drafted(sighting, ran.outputs))
-    for ran in results("candidates"):
+    for ran in results("candidates", shares=1):
         for name in ran.smallest.keys() & ledger.findings.keys():
             finding = (record := ran.smallest[name]).finding
             if finding.ops == ledger.findings[name].ops and ledger.findings[name].computing_ops == 1:
