@@ -10,7 +10,7 @@ from ..emitting import STORABLE
 from ..features import LANES, Feature
 from ..types import Type
 from . import control, memory, parallel, vectors
-from .builder import Builder
+from .builder import Builder, encode
 from .elementwise import elementwise, modes_of
 
 Accepts = Callable[[Type, str], bool]  # asked about a type and a mode
@@ -50,6 +50,16 @@ def in_memory(type_: Type, mode: str) -> bool:
     return not type_.shape and (carriable(type_, mode) if wider else type_.element in ("i32", "f32"))
 
 
+def index_constant(b: Builder, feature: Feature) -> None:
+    attrs = (
+        {}
+        if feature.op == "index.sizeof"
+        else {"value": (encode(feature.type, b.draw_number(feature.type)),)}
+    )
+    b.offer(b.value(feature.op, [], feature.type, **attrs))
+    b.size -= 1
+
+
 WORDS = scalars("i32", "f32", "i64", "f64", "i16", "f16")
 INDEX_ONLY = scalars("index")
 VECTOR = vectors_of(*STORABLE, "i1")
@@ -67,6 +77,9 @@ CONSTRUCTS: dict[str, Construct] = {
     "memref.load": Construct(memory.load, in_memory, (*memory.READ_LAYOUTS, "scalar argument")),
     "memref.store": Construct(memory.store, in_memory, (*memory.LAYOUTS, "in place")),
     **{name: Construct(memory.view, WORDS, ("read", "written")) for name in memory.VIEWS},
+    "index.constant": Construct(index_constant, INDEX_ONLY),
+    "index.sizeof": Construct(index_constant, INDEX_ONLY),
+    "index.bool.constant": Construct(index_constant, scalars("i1")),
     "memref.dim": Construct(memory.dim, INDEX_ONLY),
     "memref.alloca": Construct(memory.scratch, WORDS, uniform=True),
     "memref.atomic_rmw": Construct(

@@ -1,5 +1,7 @@
 """Sightings that wait for triage."""
 
+from collections.abc import Collection
+
 from ...generators.features import Feature
 from ...generators.types import Type
 from ..outcomes import Lane
@@ -30,13 +32,14 @@ class Backlog:
     def distinct(self) -> int:
         return len({sighting.aliases[-1:] or sighting for sighting in self.waiting})
 
-    def settle(self) -> list[Conclusion]:
+    def settle(self, on_file: Collection[str]) -> list[Conclusion]:
         """Removes the sightings that an earlier one answers for."""
         settled: list[Conclusion] = []
         waiting, self.waiting = self.waiting, []
         for sighting in waiting:
             draft = sighting.draft
-            if name := next(filter(None, map(self.by_alias.get, sighting.aliases)), None):
+            names = (alias if alias in on_file else self.by_alias.get(alias) for alias in sighting.aliases)
+            if name := next(filter(None, names), None):
                 settled.append(Conclusion(name, sighting.count, draft.ops, draft.types))
             elif name := next(filter(None, map(self.by_carriage.get, carriage_keys(sighting))), None):
                 settled.append(Conclusion(name, sighting.count, [], []))

@@ -194,7 +194,7 @@ class Planner:
         lessons = [
             lesson
             for name, some in self.memory.lessons.items()
-            if name in self.ledger.findings
+            if name in self.ledger.findings and self.ledger.findings[name].symptom not in self.tolerated
             for lesson in some
         ]
         plan = self.swarm.plan(Random(seed), lessons)
@@ -232,5 +232,5 @@ class Planner:
                 self.ledger.file(self.kept.pop(name))
             elif not fails and any(entry.id == name for entry in self.ledger.baseline.entries):
                 self.ledger.run.stale.append(name)
-        for conclusion in self.backlog.settle():
+        for conclusion in self.backlog.settle(self.ledger.findings):
             self.ledger.conclude(conclusion)

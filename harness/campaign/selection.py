@@ -17,7 +17,7 @@ from ...generators.types import WIDTHS, Type
 
 OPS = tuple(dict.fromkeys((*ELEMENTWISE, *CONSTRUCTS, *MATRIX_OPS)))
 # These move data or name work-items. They are drawn only by default or by name, and cannot be ruled out.
-PLUMBING = ("memref.load", "memref.store", "arith.constant", "index.constant", *ID_OPS, *SUBGROUP_ID_OPS)
+PLUMBING = ("memref.load", "memref.store", "arith.constant", *ID_OPS, *SUBGROUP_ID_OPS)
 COMMON_TYPES = 3  # the first of probes.PREFERENCE
 
 

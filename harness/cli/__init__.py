@@ -46,7 +46,8 @@ def status_of(error: Exception) -> int:
 
 
 def main() -> None:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for number in (signal.SIGINT, signal.SIGTERM):  # a shell starts background jobs with SIGINT ignored
+        signal.signal(number, signal.default_int_handler)
     try:
         status = gpudiff.main(standalone_mode=False) or 0
     except (click.Abort, KeyboardInterrupt):

@@ -61,6 +61,7 @@ def title_of(failing: Failing) -> str:
     ]
     if fault.is_value:
         details += [failing.trigger, *(f"{name} types" for name in failing.type_classes), *failing.special]
+    details += ["computed as if the index had 64 bits" * failing.right_at_64_bits]
     details += ["workgroup memory" * bool(failing.outcome.case.kernel.workgroup)]
     details += [f"after {name}" for name in failing.pass_names]
     detail = "; ".join(filter(None, details))
@@ -143,6 +144,11 @@ def lit_test(failing: Failing, steps: list[Step], title: str) -> str | None:
     return "\n".join(lines) + f"\n\n{steps[0].text}"
 
 
+def stage_file(step: Step) -> str:
+    """A binary output is kept as its disassembly."""
+    return f"stages/{step.file}" + ".txt" * step.file.endswith((".spv", ".bc"))
+
+
 def stored_recipe(recipe: Recipe) -> model.Recipe:
     return model.Recipe(**asdict(recipe))
 
@@ -192,7 +198,7 @@ def record_of(
     finding, steps = finding_of(failing, toolchain, target, elsewhere), failing.outcome.lowered.steps
     files = {"values.json": values_file(failing, target)}
     if steps:
-        files |= {f"stages/{step.file}": step.text for step in steps if step.file}
+        files |= {stage_file(step): step.text for step in steps if step.file}
         files["test.mlir"] = lit_test(failing, steps, finding.title)
         files["reproduce.sh"] = SCRIPT.format(
             title=" ".join(finding.title.split()),

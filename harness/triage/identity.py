@@ -55,6 +55,7 @@ class Failing:
     trigger: str = ""
     special: tuple[str, ...] = ()  # "constants" or "flags", if it takes them
     pass_at_fault: bool = False  # the pre-passes change the kernel's meaning, or fail by themselves
+    right_at_64_bits: bool = False  # the result is that of a 64-bit index, on a pipeline with a narrower one
     reduced: bool = False
 
     @property
@@ -105,6 +106,13 @@ class Failing:
         if not fault.is_value:
             ops = (EMULATED,) if self.is_lone_op and EMULATED in self.type_classes else ops
             return Identity(path, fault.kind, f"{fault.stage}: {fault.symptom}", ops)
+        if self.right_at_64_bits:
+            return Identity("", "wrong value", "", (), ("a 32-bit index",))
+        if len(self.core) > 1 and "flags" in self.special and not self.pass_at_fault:
+            # The flags of one op have leaked to its neighbours, whichever those are.
+            return Identity(path, "wrong value", "", (), ("flags",))
+        if self.is_lone_op and "rounding" in self.core[0].attrs:  # each mode shows on other inputs and types
+            return Identity(path, fault.kind, "", ops, ("a rounding mode",))
         needs = (*self.type_classes, *(self.pass_names if self.pass_at_fault else ()))
         if len(self.core) > 1 and EMULATED in needs and not self.pass_at_fault:
             # One op leaves stray bits above the width and the next reads them: any pair of many will do.

@@ -14,7 +14,7 @@ from ...backends.mlir_text import split_passes
 from ...backends.model import Recipe
 from ...generators.catalogue import ELEMENTWISE
 from ...generators.catalogue.structure import CONSTANTS, PLUMBING
-from ...generators.emitting import Launch
+from ...generators.emitting import STORABLE, Launch
 from ...generators.features import feature_of
 from ...generators.ir import Op
 from ...generators.types import MemRef, Type
@@ -113,6 +113,8 @@ class Reduction:
         self.part = part
         kept = self.flow.removable(self.flow.closure(part.ops))
         core = [op for op in kept if op.name not in PLUMBING] or kept
+        if part.copied:
+            core = [op for op in computing_ops(outcome.case.kernel) if op.name in ELEMENTWISE]
         stand_ins = [
             replace(op, operands=part.values_like(op.operands), results=part.values_like(op.results))
             for op in core
@@ -171,7 +173,7 @@ class Reduction:
         first = [self.mismatch.op] if self.mismatch and self.mismatch.op in named else named
         hints = [op for op in self.best.core if len(self.best.core) == 1 and op in self.flow.order]
         singles = (self.slice_of([op]) for op in self.flow.sorted({*first[:MOST_CANDIDATES], *hints}))
-        if (yield from self.attempt([*self.copies(store), *singles])):
+        if (yield from self.attempt([*self.copies(store, suspects), *singles])):
             return True
         computing = set(computing_ops(self.source.kernel)) & set(suspects)
         cones = {op: {op} for op in self.distinct(suspects, computing)}
@@ -192,14 +194,16 @@ class Reduction:
         everything = self.flow.removable(self.flow.ops)
         return (yield from self.attempt(Slice(frozenset(ops), self.whole) for ops in (suspects, everything)))
 
-    def copies(self, store: Op | None) -> list[Slice]:
-        """If merely loading and storing fails, no op is to blame."""
+    def copies(self, store: Op | None, suspects: list[Op]) -> list[Slice]:
+        """If merely loading and storing fails, no other op is to blame. Some types take casts for that."""
         stores = [op for op in ([store] if store else self.flow.ops) if op.name == "memref.store"]
-        value = stores[0].operands[0] if stores else None
-        if not value or not isinstance(value.any_type, Type):
-            return []
-        whole = Slice(frozenset(), self.whole, copied=value)
-        return [whole.on_items(self.items), whole]
+        values = [op.operands[0] for op in stores[:1] if isinstance(op.operands[0].any_type, Type)]
+        parts = [Slice(frozenset(), self.whole, copied=value) for value in values]
+        computed = set(computing_ops(self.source.kernel)).intersection(suspects)
+        results = (value for op in self.flow.sorted(computed) for value in op.results)
+        cast = {v.type: v for v in results if isinstance(v.any_type, Type) and v.type.element not in STORABLE}
+        narrow = [Slice(frozenset(), self.whole, copied=value) for value in cast.values()]
+        return [part.on_items(self.items) for part in parts + narrow] + parts
 
     def distinct(self, ops: Sequence[Op], computing: set[Op]) -> list[Op]:
         """Where only the tools' verdict counts, values make no difference: one op of each kind will do."""

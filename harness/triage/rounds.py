@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 
 from ...backends.lowering import after_pre_passes
 from ...backends.model import BadRequest, Recipe
+from ...backends.pipelines import index_width
 from ..bench import Bench
 from ..cases import Case, computing_ops
-from ..oracle.judge import NotJudged, examine
+from ..oracle.judge import NotJudged, examine, judge, semantics_of
 from ..outcomes import Lane, Outcome
 from .canonical import canonical_form
 from .identity import Failing
@@ -33,6 +34,20 @@ class Pursuit:
         if self.reduction.best.is_lone_op and self.reduction.best.fault.kind != "hang":
             self.reduction = (yield from canonical_form(self.reduction)) or self.reduction
         self.reduction.best.pass_at_fault = pass_at_fault
+        self.reduction.best.right_at_64_bits = self.is_right_at_64_bits(self.reduction.best)
+
+    def is_right_at_64_bits(self, failing: Failing) -> bool:
+        outcome, case = failing.outcome, failing.outcome.case
+        outputs = outcome.execution and outcome.execution.outputs
+        if not outputs or not outcome.mismatch(failing.fault) or index_width(outcome.recipe) == 64:
+            return False
+        try:
+            verdict = judge(
+                case.kernel, case.inputs, outputs, semantics_of(self.bench.target(outcome.lane), 64)
+            )
+        except NotJudged:
+            return False
+        return not verdict.mismatches
 
     def look_behind_passes(self) -> Steps[bool]:
         """Whether the pre-passes changed the meaning. If their output fails by itself, go on from it."""
