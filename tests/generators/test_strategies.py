@@ -23,7 +23,7 @@ from gpudiff.harness.oracle.judge import examine, semantics_of
 LAUNCH = Launch((2, 1, 1), (16, 2, 1))
 FLAGGED = frozenset(name for name, spec in ELEMENTWISE.items() if spec.flags)
 # Users write these, and the generator has another way to say the same.
-ONLY_READ = {"vector.extractelement", "vector.insertelement", "ub.poison"}
+ONLY_READ = {"vector.extractelement", "vector.insertelement", "ub.poison", "memref.dealloc"}
 
 
 def profile_of(features, launch=LAUNCH, **more):
