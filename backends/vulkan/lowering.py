@@ -204,9 +204,9 @@ def _requirements(text: str) -> tuple[str, list[str], list[str]]:
 
 
 def _same_layout(param: Param, pointer: str) -> bool:
-    """Drivers lay narrow integers out in words, as their emulation does. Nothing else may change its type."""
+    """Emulation keeps narrow scalar integers packed in words. Nothing else may change its type."""
     stored = re.findall(r"[\s(<x](b?f\d+|i\d+)\b", pointer)[-1:]
-    narrow = re.fullmatch(r"i([12]?\d|3[01])", param.element)
+    narrow = not param.lanes and re.fullmatch(r"i([12]?\d|3[01])", param.element)
     return bool(narrow) or param.element == "index" or stored == [param.element]
 
 
