@@ -82,7 +82,7 @@ def describe_support(planner: Planner) -> None:
     run.stale = sorted(set(run.stale) - planner.ledger.findings.keys())
     run.matrix = []
     for lane in planner.setup.lanes:
-        known = planner.swarm.base_support(lane).known
+        known = planner.surveyor.base(lane).known
         label = lane.label(planner.setup.lanes)
         for feature, probed in known.items():
             finding = planner.backlog.by_probe.get((lane, feature), "")
@@ -92,9 +92,10 @@ def describe_support(planner: Planner) -> None:
             "Ops that it declines": {feature.op for feature in known} - {feature.op for feature in ran},
             "Types that it declines": {f.type.element for f in known} - {f.type.element for f in ran},
         }
-        untested = planner.untested(lane)
+        untested = run.paths[label].untested
+        untested[:] = [
+            f"The pipeline {name}, which this toolchain lacks." for name in planner.surveyor.lacking[lane]
+        ]
         untested += [f"{what}: {', '.join(sorted(names))}." for what, names in lacks.items() if names]
-        if unprobed := sum(
-            len(features) for at, _, features in planner.surveys + planner.put_off if at == lane
-        ):
+        if unprobed := sum(len(features) for at, _, features in planner.surveyor.pending if at == lane):
             untested.append(f"{unprobed} combinations of op, type and pipeline, which a longer run reaches.")

@@ -2,19 +2,13 @@
 
 import math
 from collections import deque
-from collections.abc import Iterator
-from dataclasses import astuple, dataclass, replace
-from itertools import zip_longest
+from dataclasses import dataclass, replace
 from random import Random
 
 import numpy as np
 
 from ...backends.narrowing import runs
-from ...backends.pipelines import has_pass, variants
-from ...generators.features import Feature
-from ...generators.probes import carrier
-from ...generators.strategies.matrices import matrix_features
-from ..outcomes import Lane
+from ...backends.pipelines import has_pass
 from ..triage.dossier import Record
 from .backlog import Backlog
 from .ledger import Ledger
@@ -22,14 +16,13 @@ from .memory import Memory
 from .replays import Replay, Reproducer
 from .selection import Selection
 from .setup import Setup
-from .support import Support
+from .surveying import Surveyor
 from .swarm import PASSES, Swarm
 from .tasks import Batch, Result, Survey, Triage
 from .workers import Task
 
 BATCH_SIZE = 256
 FIRST_BATCH_SIZE = 64  # doubles with each batch, so that a short run has results too
-SURVEY_SIZE = 180
 SURVEYS_PER_BATCH = 6
 TRIAGE_SHARE = 0.5  # of a timed run's worker time, at the most
 REDUCE_SECONDS = 30  # for one task of a timed run
@@ -59,59 +52,18 @@ class Planner:
         self.tolerated: frozenset[str] = frozenset()
         self.kept: dict[str, Record] = {}  # a corpus's findings, until their replay
         self.replays: deque[Replay] = deque()
-        self.supports: dict[tuple[Lane, str], Support] = {}
-        self.surveys = deque(self.plan_surveys())
-        self.put_off: deque[tuple[Lane, str, list[Feature]]] = deque()
-        choices = setup.choices
-        own_passes = choices.pre_passes is not None or any(
-            r.pipeline or r.transform for r in setup.recipes.values()
+        own_passes = setup.choices.pre_passes is not None or any(
+            recipe.pipeline or recipe.transform for recipe in setup.recipes.values()
         )
-        passes = (
-            [] if own_passes or self.sweeps else [name for name in PASSES if has_pass(setup.toolchain, name)]
-        )
-        self.swarm = Swarm(selection, setup.targets, setup.recipes, self.supports, passes)
+        drawn = () if own_passes or self.sweeps else PASSES
+        passes = [name for name in drawn if has_pass(setup.toolchain, name.partition("{")[0])]
+        self.surveyor = Surveyor(setup, selection, passes, (ledger.run.seed or 0) if self.sweeps else None)
+        self.swarm = Swarm(selection, setup.targets, setup.recipes, self.surveyor.supports, passes)
         self.planned = ledger.run.kernels
         self.surveys_due = len(setup.lanes)
-        self.unheard = set(setup.lanes)  # lanes whose first survey is still out
         self.triage_seconds = 0.0
         self.kernel_seconds = 0.04  # a running estimate
         self.slots = 1
-
-    def plan_surveys(self) -> Iterator[tuple[Lane, str, list[Feature]]]:
-        """Each lane's own recipe from the plainest features on, and then its other variants."""
-        own: list[list[tuple[Lane, str, list[Feature]]]] = []
-        others: list[list[tuple[Lane, str, list[Feature]]]] = []
-        toolchain, choices = self.setup.toolchain, self.setup.choices
-        for lane, recipe in self.setup.recipes.items():
-            target = self.setup.targets[lane]
-            matrices = [
-                f
-                for op in self.selection.matrix_ops
-                for f in matrix_features(op, map(astuple, target.matrices))
-            ]
-            probes = [*self.selection.probes, *matrices]
-            own.append(
-                [(lane, recipe.variant, list(part)) for part in runs(probes, SURVEY_SIZE)] if probes else []
-            )
-            names: list[str] = []
-            if (
-                choices.pipeline is None
-                and choices.transform is None
-                and not self.sweeps
-                and self.selection.features
-            ):
-                for name, why in variants(toolchain, lane.path).items():
-                    if why:
-                        self.untested(lane).append(f"The pipeline {name}, which this toolchain lacks.")
-                    elif name != recipe.variant:
-                        names.append(name)
-            others.append([(lane, name, list(self.selection.variant_probes)) for name in names])
-            for name in (recipe.variant, *names):
-                self.supports[lane, name] = Support(toolchain, target, replace(recipe, variant=name))
-        return (survey for lists in (own, others) for row in zip_longest(*lists) for survey in row if survey)
-
-    def untested(self, lane: Lane) -> list[str]:
-        return self.ledger.run.paths[lane.label(self.setup.lanes)].untested
 
     def queue_replays(self, reproducers: list[Reproducer]) -> None:
         ours = [reproducer for reproducer in reproducers if reproducer.lane in self.setup.lanes]
@@ -127,11 +79,9 @@ class Planner:
 
     def next_task(self) -> Task | None:
         """None if there is nothing to do until another result is in."""
-        return (
-            self.replays.popleft()
-            if self.replays
-            else self.next_triage(due=True) or self.next_test() or self.next_triage()
-        )
+        if self.replays:
+            return self.replays.popleft()
+        return self.next_triage(due=True) or self.next_test() or self.next_triage()
 
     def next_test(self) -> Task | None:
         # The end of a timed run is kept for the triage of what the tests found.
@@ -142,11 +92,9 @@ class Planner:
         wanted = math.inf if self.budget.kernels is None else self.budget.kernels - self.planned
         if seconds <= 0 or (wanted <= 0 and not self.sweeps):
             return None
-        batch_due = (
-            not self.sweeps and not self.unheard and not ((self.surveys or self.put_off) and self.surveys_due)
-        )
+        probes_first = self.surveyor.unheard or (self.surveyor.pending and self.surveys_due)
         size = int(min(wanted, max(8, seconds / self.kernel_seconds / 2), BATCH_SIZE))
-        return (self.next_batch(size) if batch_due else None) or self.next_survey()
+        return (None if self.sweeps or probes_first else self.next_batch(size)) or self.next_survey()
 
     def triage_allowance(self, so_far: bool = False) -> float:
         if self.budget.seconds is None:
@@ -169,25 +117,8 @@ class Planner:
         )
 
     def next_survey(self) -> Survey | None:
-        while self.surveys or self.put_off:
-            last = not self.surveys
-            lane, variant, features = (self.surveys or self.put_off).popleft()
-            recipe, base = self.setup.recipes[lane], self.swarm.base_support(lane)
-            if variant != recipe.variant:  # what fails already has nothing more to show
-                features = [f for f in features if base.may_allow(f)]
-            elif not last and not self.sweeps:
-                # No kernel will use a type that the path cannot carry, so its probes can wait.
-                futile = [
-                    f for f in features if not all(base.may_allow(carrier(f.type.of(e))) for e in f.elements)
-                ]
-                self.put_off += [(lane, variant, futile)] if futile else []
-                features = [feature for feature in features if feature not in futile]
-            if features:
-                settled = {} if self.sweeps else self.supports[lane, variant].settled(features)
-                self.surveys_due = max(0, self.surveys_due - 1)
-                seed = (self.ledger.run.seed or 0) if self.sweeps else 0
-                return Survey(lane, replace(recipe, variant=variant), features, settled, self.sweeps, seed)
-        return None
+        self.surveys_due = max(0, self.surveys_due - 1)
+        return self.surveyor.next_survey()
 
     def next_batch(self, most: int) -> Batch | None:
         seed = f"{self.stream}/{self.memory.batches}"
@@ -203,7 +134,7 @@ class Planner:
         size = min(most, FIRST_BATCH_SIZE << min(self.memory.batches, 8), plan.most_kernels)
         self.memory.batches += 1
         self.planned += size
-        self.surveys_due = SURVEYS_PER_BATCH if self.surveys else 1
+        self.surveys_due = SURVEYS_PER_BATCH if self.surveyor.queue else 1
         plan = replace(plan, profile=replace(plan.profile, covered=self.packed_coverage))
         withholding = [lesson for lesson in lessons if not lesson.bans_a_feature and not plan.repeats_faults]
         return Batch(plan, seed, size, self.setup.lanes, withholding, self.tolerated)
@@ -214,8 +145,8 @@ class Planner:
         self.tolerated |= result.harmless
         self.covered[result.coverage] = True
         if isinstance(task, Survey):
-            self.supports[task.lane, task.recipe.variant].learn({f: result.probed[f] for f in task.features})
-            self.unheard.discard(task.lane)
+            self.surveyor.supports[task.lane, task.recipe].learn({f: result.probed[f] for f in task.features})
+            self.surveyor.unheard.discard(task.lane)
         elif isinstance(task, Batch):
             self.planned -= task.size - result.kernels if result.kernels > task.size // 2 else 0
             self.kernel_seconds += (result.seconds / max(task.size, 64) - self.kernel_seconds) / 4
@@ -223,10 +154,9 @@ class Planner:
             self.triage_seconds += result.seconds
             self.backlog.finish(task.sightings, result.conclusions)
         for conclusion in result.conclusions:
-            if conclusion.lesson and conclusion.lesson not in (
-                lessons := self.memory.lessons.setdefault(conclusion.id, [])
-            ):
-                lessons.append(conclusion.lesson)
+            if conclusion.lesson:
+                lessons = [*self.memory.lessons.get(conclusion.id, ()), conclusion.lesson]
+                self.memory.lessons[conclusion.id] = list(dict.fromkeys(lessons))
         for name, fails in result.replayed.items():
             if fails and name in self.kept and name not in self.ledger.findings:
                 self.ledger.file(self.kept.pop(name))

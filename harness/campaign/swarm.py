@@ -36,7 +36,8 @@ LAUNCHES = {
 PASSES = (
     "canonicalize", "cse", "sccp", "arith-expand", "math-expand-ops", "int-range-optimizations",
     "loop-invariant-code-motion", "control-flow-sink", "arith-unsigned-when-equivalent", "math-uplift-to-fma",
-    "scf-for-loop-range-folding", "inline", "mem2reg",
+    "scf-for-loop-range-folding", "inline", "mem2reg", "scf-for-to-while",
+    "arith-int-range-narrowing{int-bitwidths-supported=8,16,32}",
 )  # fmt: skip
 PLAIN_SHARE, CANONICAL_SHARE = 0.4, 0.4  # the other batches get a random sequence of passes
 VARIANT_SHARE = 0.4
@@ -68,7 +69,7 @@ class Swarm:
     selection: Selection
     targets: dict[Lane, Target]
     bases: dict[Lane, Recipe]  # what the user chose
-    supports: dict[tuple[Lane, str], Support]  # by variant
+    supports: dict[tuple[Lane, Recipe], Support]
     passes: Sequence[str]  # those to draw from; none if the user chose
     every_path: bool = False  # send each kernel to all lanes, as the benchmark must
 
@@ -146,7 +147,7 @@ class Swarm:
         )
 
     def base_support(self, lane: Lane) -> Support:
-        return self.supports[lane, self.bases[lane].variant]
+        return self.supports[lane, self.bases[lane]]
 
     def has_work(self, lane: Lane, faulty: bool = False) -> bool:
         support = self.base_support(lane)
@@ -176,11 +177,8 @@ class Swarm:
 
     def draw_recipe(self, rng: Random, lane: Lane, pre_passes: str | None) -> Recipe:
         recipe = self.bases[lane]
-        others = [
-            name
-            for (at, name), one in self.supports.items()
-            if at == lane and name != recipe.variant and one.known
-        ]
+        probed = (other for (at, other), support in self.supports.items() if at == lane and support.known)
+        others = [other.variant for other in probed if other.variant != recipe.variant]
         if others and rng.random() < VARIANT_SHARE:
             recipe = replace(recipe, variant=rng.choice(others))
         return recipe if pre_passes is None else replace(recipe, pre_passes=pre_passes)
@@ -188,7 +186,10 @@ class Swarm:
     def test_for(
         self, lane: Lane, recipe: Recipe, lessons: list[Lesson], faulty: bool
     ) -> Callable[[Feature], bool]:
-        base, variant = self.base_support(lane), self.supports[lane, recipe.variant]
+        base, variant = (
+            self.base_support(lane),
+            self.supports[lane, replace(self.bases[lane], variant=recipe.variant)],
+        )
         applying = [
             lesson for lesson in lessons if lesson.bans_a_feature and lesson.applies(recipe) and not faulty
         ]

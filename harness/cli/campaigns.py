@@ -77,8 +77,6 @@ def run_fuzz(given: dict[str, Any], typed: set[str]) -> int:
                     f"{folder} was run with another toolchain or other devices. Start a new run."
                 )
             run = earlier.model_copy(update={"errors": [], "stale": []})
-            for stats in run.paths.values():
-                stats.untested.clear()
         else:
             run.seconds = min(LONGEST_START, time.time() - psutil.Process().create_time())
 

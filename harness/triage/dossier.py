@@ -93,7 +93,8 @@ def wrong_map(failing: Failing) -> WrongMap | None:
     mismatch = failing.outcome.mismatch(failing.fault)
     if not mismatch or len(failing.outcome.case.kernel.args[mismatch.argument].memref.shape) != 2:
         return None
-    wrong = mismatch.wrong.reshape(*mismatch.wrong.shape[:2], -1).any(axis=2)[:LARGEST_MAP, :LARGEST_MAP]
+    corner = mismatch.wrong[:LARGEST_MAP, :LARGEST_MAP]
+    wrong = corner.reshape(*corner.shape[:2], -1).any(axis=2)
     return WrongMap(
         argument=f"%arg{mismatch.argument}",
         rows=["".join(row) for row in np.where(wrong, "x", ".")],

@@ -110,7 +110,8 @@ def triage(
         if sightings[n].feature:
             types += sightings[n].draft.types
         ops = [failing.fault.op] if failing.fault.kind == "wrong-pattern" else failing.ops
-        lesson = None if sightings[n].feature else lesson_of(failing)
+        # What a probe shows of a lone feature, the support table holds more exactly than a lesson could.
+        lesson = None if sightings[n].feature and not failing.pass_names else lesson_of(failing)
         conclusions[n] = Conclusion(name, sightings[n].count, ops, types, lesson=lesson)
         if name not in recorded:
             recorded.add(name)
