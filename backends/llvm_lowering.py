@@ -10,9 +10,9 @@ from .mlir_text import Module
 from .model import Binary, Failure
 from .stages import Item, Lowering
 
-# Most of what the conversions emit only packs and unpacks memref descriptors. Folding that away, as
-# upstream's own pipelines do, halves the cost of every later stage.
-CLEAN_UP = ("gpu.module(reconcile-unrealized-casts)", "gpu.module(canonicalize)")
+# Most of what the conversions emit only packs memref descriptors and repeats address arithmetic.
+# Folding that away, as upstream's own pipelines do, halves the cost of every later stage.
+CLEAN_UP = ("gpu.module(reconcile-unrealized-casts)", "gpu.module(canonicalize)", "gpu.module(cse)")
 
 # Helper passes, by the ops that need them, in the order in which they run.
 MATRIX_HELPERS = {r"vector\.contract": ("convert-vector-to-gpu", "canonicalize")}

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 
 from .model import Conversion
 
@@ -93,6 +94,7 @@ def extraction_command(op: str, header: str, with_header: bool) -> str:
     )
 
 
+@lru_cache(maxsize=1024)  # each program's text is asked about several times
 def op_names(text: str) -> frozenset[str]:
     return frozenset(_OP.findall(text))
 

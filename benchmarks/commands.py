@@ -2,8 +2,8 @@
 
     python benchmarks/commands.py [NAME...]
 
-Each kind of input is checked at a quarter of its size and at its whole size. "Growth" is what the whole costs
-beyond a small kernel, over what the quarter does: 4 is linear.
+Each kind of input is given at its own size and at twice that. The last column is the ratio of those two CPU
+times, which is at most 2 if cost grows no faster than the work.
 """
 
 import json
@@ -65,7 +65,7 @@ def merge(scratch: Path, count: int) -> Cost:
     return cost_of("report", *runs, "--out", tempfile.mkdtemp(dir=scratch))
 
 
-# The whole size, and how to run at some size.
+# The size, and how to run at some size.
 LARGE: dict[str, tuple[int, Callable[[Path, int], Cost]]] = {
     "ops": (2000, lambda scratch, size: check(scratch, kernel("long", size))),
     "rows": (1024, lambda scratch, size: check(scratch, kernel("wide", 4, size, 1024))),
@@ -78,16 +78,16 @@ LARGE: dict[str, tuple[int, Callable[[Path, int], Cost]]] = {
 
 
 def main(scratch: Path, names: list[str]) -> None:
-    print("| Input | CPU, s | Wall, s | Growth |\n|---|--:|--:|--:|")
+    print("| Input | CPU, s | Wall, s | Twice the size |\n|---|--:|--:|--:|")
     print("| `--help` | {:.2f} | {:.2f} | |".format(*cost_of("--help")))
     small = cost_of("check", SMALL, "--out", scratch / "small")
     print("| `check` of a small kernel | {:.1f} | {:.1f} | |".format(*small), flush=True)
     for name in names:
         size, measure = LARGE[name]
-        least = merge(scratch, 2) if measure is merge else small
-        quarter, whole = measure(scratch, size // 4), measure(scratch, size)
-        growth = (whole.cpu - least.cpu) / max(quarter.cpu - least.cpu, 0.01)
-        print(f"| {size} {name} | {whole.cpu:.1f} | {whole.wall:.1f} | {growth:.1f} |", flush=True)
+        once, twice = measure(scratch, size), measure(scratch, 2 * size)
+        print(
+            f"| {size} {name} | {once.cpu:.1f} | {once.wall:.1f} | {twice.cpu / once.cpu:.1f} |", flush=True
+        )
 
 
 if __name__ == "__main__":

@@ -15,7 +15,6 @@ from collections.abc import Callable
 from pathlib import Path
 
 import psutil
-
 from gpudiff.harness.campaign.ledger import Ledger
 from gpudiff.harness.campaign.memory import Memory
 from gpudiff.harness.campaign.planner import Budget, Planner
@@ -80,9 +79,7 @@ def main() -> None:
         print(f"  {path}: {stats.executed} executed, {stats.unsupported} unsupported, {stats.failed} failed")
     each = [1000 * seconds / run.kernels for seconds in (plain, spent["Batch"])]
     print(f"plain way {each[0]:.0f} ms, campaign {each[1]:.1f} ms of CPU a kernel: {each[0] / each[1]:.1f}×")
-    print(
-        f"once: probing {spent['Survey']:.0f} s, triage of {len(run.findings)} findings {spent['Triage']:.0f} s"
-    )
+    print(f"probing {spent['Survey']:.0f} s, triage of {len(run.findings)} findings {spent['Triage']:.0f} s")
 
 
 if __name__ == "__main__":

@@ -21,7 +21,8 @@ REFLECTIONS = {"__CUDA_ARCH": 800}
 # give its code generator freedom: on x86, dividing a product that broke its `nsw` can trap.
 GPU_ONLY = re.compile(
     r" (?:addrspace\(\d+\)|#\d+|![\w.]+ !\d+"
-    r"|(?:ptx_kernel|ptx_device|spir_kernel|spir_func|fast|nnan|ninf|nsz|arcp|contract|afn|reassoc|nsw|nuw)(?= ))"
+    r"|(?:ptx_kernel|ptx_device|spir_kernel|spir_func|nsw|nuw"
+    r"|fast|nnan|ninf|nsz|arcp|contract|afn|reassoc)(?= ))"
 )
 ATTACHMENT = re.compile(r", ![\w.]+ !\d+")
 DESCRIPTOR_ACCESS = re.compile(

@@ -58,7 +58,7 @@ class OpenCLLowering(LlvmLowering):
 
     def check_interface(self, program: Program, converted: Module) -> Failure | None:
         line = signature(converted, program.name)
-        if len(re.findall(r"%[\w.$]+: ", line)) > MAX_PARAMETERS:
+        if line.count("%") > MAX_PARAMETERS:
             return unsupported("interface", f"its memref descriptors exceed {MAX_PARAMETERS} parameters")
         spaces = iter(re.findall(r"%[\w.$]+: !llvm\.ptr(?:<(\d+)>)?", line))
         for position, param in enumerate(program.params):

@@ -13,7 +13,7 @@ from ..spirv import Decoration, ExecutionMode, Instruction, Op, StorageClass, en
 ENTRY_POINT = "main"
 
 # A driver's compile time grows faster than its input, so past this many a second shader is cheaper.
-_MOST_JOINED = 16
+_MOST_JOINED = 24
 
 # Arithmetic, conversions, comparisons and GLSL.std.450: all that a driver might merge with a neighbour.
 _FLOAT_OPS = {Op.ExtInst, *range(109, 113), Op.FConvert, 127, 129, 131, 133, 136, 140, 141, 142, 148}
