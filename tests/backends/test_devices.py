@@ -16,7 +16,7 @@ from gpudiff.backends.joining import open_library
 from gpudiff.backends.lowering import lower
 from gpudiff.backends.model import PATHS, CannotTest, Failure, Launch, Param, Program, Recipe
 from gpudiff.backends.opencl import dispatcher
-from gpudiff.backends.runtime import Call
+from gpudiff.backends.runtime import Call, Refused
 from gpudiff.backends.toolchain import open_toolchain
 from gpudiff.backends.vulkan import shader
 
@@ -196,6 +196,35 @@ def test_a_crash_costs_one_kernel(devices, path):
     assert results([before]) == [(RAMP + 1).tolist()]
     assert (crashed.failure.kind, crashed.failure.stage) == ("crash", "driver")
     assert crashed.failure.symptom == "the driver died of SIGSEGV"
+
+
+def test_many_crashes_cost_one_new_worker(monkeypatch):
+    started, start = [], supervisor.Worker.__init__
+    monkeypatch.setattr(supervisor.Worker, "__init__", lambda *given: started.append(start(*given)))
+    programs = [storing_at(f"wild{n}", 1 << 44) if n % 2 else adding(n) for n in range(8)]
+    with Device("nvvm") as device:
+        executions = device.run(launches(device, programs))
+    assert [one.failure.symptom for one in executions[1::2]] == ["the driver died of SIGSEGV"] * 4
+    assert results(executions[::2]) == [(RAMP + n).tolist() for n in range(0, 8, 2)]
+    assert len(started) == 2
+
+
+def test_the_suspects_of_a_refusal_are_tried_alone(devices, monkeypatch):
+    run, sizes = supervisor.Worker.run, []
+
+    def refuse_one(worker, binary, calls, *rest):
+        sizes.append(len(calls))
+        if any(call.program.name == "add5" for call in calls):
+            refusal = Refused("planted")
+            refusal.suspects = ("add2", "add5")
+            raise refusal
+        return run(worker, binary, calls, *rest)
+
+    monkeypatch.setattr(supervisor.Worker, "run", refuse_one)
+    executions = devices["vulkan"].run(launches(devices["vulkan"], [adding(n) for n in range(8)]))
+    assert executions.pop(5).failure.kind == "unsupported"
+    assert results(executions) == [(RAMP + n).tolist() for n in range(8) if n != 5]
+    assert sizes == [8, 1, 1, 6]
 
 
 def test_a_hang_costs_one_kernel(monkeypatch):

@@ -14,7 +14,7 @@ from gpudiff.generators.features import ELEMENTS, LANES, Feature
 from gpudiff.generators.inputs import edges
 from gpudiff.generators.printing import print_module
 from gpudiff.generators.strategies.builder import Profile
-from gpudiff.generators.strategies.kernels import draw_batch, kernels, probe
+from gpudiff.generators.strategies.kernels import draw_batch, kernels, kernels_in_bulk, probe
 from gpudiff.generators.strategies.language import features_on
 from gpudiff.generators.strategies.matrices import MATRIX_OPS, matrix_features, matrix_launch
 from gpudiff.generators.types import I32, Type
@@ -86,8 +86,9 @@ def test_no_kernel_has_undefined_behaviour(drawn, path, index_width):
         assert examine(one.kernel, one.inputs(), semantics_of(target, index_width)) is None
 
 
-def test_a_seed_fixes_the_kernels_and_their_inputs():
-    strategy = kernels(profile_of(features_on(("i32", "f32"), 0)))
+@pytest.mark.parametrize("drawing", [kernels, kernels_in_bulk])
+def test_a_seed_fixes_the_kernels_and_their_inputs(drawing):
+    strategy = drawing(profile_of(features_on(("i32", "f32"), 0)))
 
     def texts(seed):
         batch = draw_batch(strategy, seed, 5)
