@@ -62,7 +62,7 @@ def signed_divisor(b: Builder, feature: Feature) -> list[Value]:
         top = 2 ** min(number_width(type_.element) - 1, 30) - 1
         by = b.number(type_, -1) if b.chance(30) else nonzero(b, type_)
         return [b.fresh(type_, Fill("within", -top, top)), by]
-    dividend = b.operand(type_)
+    dividend = b.operand(type_, exact=True)  # a CPU's division may trap on poison, whatever the divisor
     if b.chance(40):
         return [dividend, b.number(type_, safe_divisor(type_, b.draw_number(type_), True))]
     return [dividend, b.fresh(type_, Fill("plain divisor"))]

@@ -100,11 +100,15 @@ class Failing:
         if not fault.is_value and fault.kind != "wrong-pattern" and fault.symptom not in MUTE_SYMPTOMS:
             return Identity(path, fault.kind, fault.symptom)
         if fault.kind == "wrong-pattern":
-            return Identity(path, fault.kind, fault.symptom, (fault.op,))
+            variant = (
+                self.outcome.recipe.variant
+            )  # one that alone ranks patterns wrongly does so for many ops
+            ops, needs = ((fault.op,), ()) if variant == "default" else ((), (variant,))
+            return Identity(path, fault.kind, fault.symptom, ops, needs)
         # An op and its mirror image share their lowering code, and so its faults.
         ops = tuple(sorted({op.replace(".min", ".max") for op in self.ops}))
         if not fault.is_value:
-            ops = (EMULATED,) if self.is_lone_op and EMULATED in self.type_classes else ops
+            ops = (EMULATED,) if EMULATED in self.type_classes else ops
             return Identity(path, fault.kind, f"{fault.stage}: {fault.symptom}", ops)
         if self.right_at_64_bits:
             return Identity("", "wrong value", "", (), ("a 32-bit index",))
@@ -117,11 +121,13 @@ class Failing:
         if len(self.core) > 1 and EMULATED in needs and not self.pass_at_fault:
             # One op leaves stray bits above the width and the next reads them: any pair of many will do.
             return Identity(path, "wrong value", "", (), (EMULATED,))
-        if len(self.core) > 1:  # how a chain's error shows at its end is an accident of the inputs
+        # No probe settles the inputs of these, so how the error shows is an accident.
+        if len(self.core) > 1 or self.special:
+            needs += self.special if len(self.core) == 1 else ()
             return Identity(path, "wrong value", "", ops, needs)
         # The inputs that it takes say more about a fault than whether NaN, a zero or a number comes out.
         symptom = "" if fault.symptom in VALUE_SYMPTOMS else fault.symptom
-        return Identity(path, fault.kind, symptom, ops, (*needs, *self.special, self.trigger))
+        return Identity(path, fault.kind, symptom, ops, (*needs, self.trigger))
 
 
 def input_ranks(type_: Type, values: Array) -> Array:
