@@ -59,6 +59,7 @@ class Op(IntEnum):
     CompositeExtract = 81
     CompositeInsert = 82
     CopyObject = 83
+    ConvertUToF = 112
     FConvert = 115
     Bitcast = 124
     FNegate = 127

@@ -102,7 +102,8 @@ class VulkanLowering(Lowering):
         early = helpers_for(
             source,
             {
-                r"func\.": ("gpu.module(convert-func-to-spirv)",),
+                # This pass knows only a 32-bit index, and would cut a wider one short.
+                r"func\.": () if wide else ("gpu.module(convert-func-to-spirv)",),
                 r"index\.": (f"gpu.module(convert-index-to-spirv{wide})",),
             },
         )

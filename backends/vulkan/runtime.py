@@ -52,7 +52,7 @@ class VulkanRuntime:
         commands, compute = self._commands, vk.VK_SHADER_STAGE_COMPUTE_BIT
         bindings = [(n, vk.VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, 1, compute) for n in range(len(shader.starts))]
         set_layout = self._create(objects, "DescriptorSetLayout", pBindings=bindings)
-        push = vk.VkPushConstantRange(stageFlags=compute, size=4)
+        push = vk.VkPushConstantRange(stageFlags=compute, size=8)
         layout = self._create(objects, "PipelineLayout", pSetLayouts=[set_layout], pPushConstantRanges=[push])
         pipeline = self._compile(shader, layout, objects)
         descriptors = self._descriptors(shader, sizes, set_layout, objects)
@@ -65,7 +65,7 @@ class VulkanRuntime:
         vk.vkCmdBindPipeline(commands, point, pipeline)
         vk.vkCmdBindDescriptorSets(commands, point, layout, 0, 1, [descriptors], 0, None)
         for case, grid in enumerate(shader.grids):
-            vk.vkCmdPushConstants(commands, layout, compute, 0, 4, vk.ffi.new("uint32_t*", case))
+            vk.vkCmdPushConstants(commands, layout, compute, 0, 8, vk.ffi.new("uint32_t[]", [case, 1]))
             vk.vkCmdDispatch(commands, *grid)
         self._barrier()
         vk.vkCmdCopyBuffer(commands, self._storage, self._staging, 1, whole)

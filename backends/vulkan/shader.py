@@ -1,7 +1,7 @@
 """Turns the calls of a Vulkan binary into as few shaders as the device's limits allow."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -18,6 +18,7 @@ _MOST_JOINED = 24
 # Arithmetic, conversions, comparisons and GLSL.std.450: all that a driver might merge with a neighbour.
 _FLOAT_OPS = {Op.ExtInst, *range(109, 113), Op.FConvert, 127, 129, 131, 133, 136, 140, 141, 142, 148}
 _FLOAT_OPS |= {156, 157, *range(180, 192)}
+_WIDENED = {Op.ExtInst, Op.FConvert, Op.FDiv, Op.FRem, Op.FMod}
 _SIGNED_ZERO_INF_NAN_PRESERVE = 4466
 _WORKGROUP_SCOPE = 2
 _REPLACED = (Decoration.Binding, Decoration.NoContraction)
@@ -35,7 +36,7 @@ class Limits(NamedTuple):
 class Shader:
     code: bytes
     block: tuple[int, ...]
-    grids: list[Triple]  # dispatch each, with its position in this list as the push constant
+    grids: list[Triple]  # dispatch each, with its position in this list and 1 as the push constants
     starts: list[int]  # where in the arena each binding starts
 
 
@@ -123,11 +124,37 @@ def _shader(library: Library, group: list[Member], preserved: list[int]) -> Shad
     ]
     for binding, variable in enumerate(starts):
         module.decorate(variable, Decoration.Binding, binding)
+    pushed = _push_constants(module)
+    _round_halves(module, library, pushed)
     _forbid_rewrites(module, preserved)
     grids = list(dict.fromkeys(member.grid for member in group))
     if len(group) > 1:
-        _join(module, group, grids)
+        _join(module, group, grids, pushed)
     return Shader(module.assemble(ENTRY_POINT), group[0].block, grids, list(starts.values()))
+
+
+def _round_halves(module: Extract, library: Library, pushed: Callable[[int], int]) -> None:
+    """Multiplies by a 1 that the driver cannot see each f16 that it may have computed as an f32.
+
+    NVIDIA's would hand the f32 on to the next op, NoContraction or not.
+    """
+    types = {id: (op, operands[1:]) for id, (op, operands) in library.globals.items()}
+    half = next((id for id, type in types.items() if type == (Op.TypeFloat, (16,))), None)
+    if half is None:
+        return
+    products = {
+        id: Op.VectorTimesScalar for id, (op, of) in types.items() if op == Op.TypeVector and of[0] == half
+    }
+    products[half] = Op.FMul
+    decorated = {one.operands[0] for one in module.decorations}  # a rounding mode must stay next to its store
+    code, module.code = module.code, []
+    for one in code:
+        if one.op in _WIDENED and one.operands[0] in products and one.operands[1] not in decorated:
+            type, result, *arguments = one.operands
+            unit = module.compute(Op.ConvertUToF, half, pushed(1))
+            module.emit(products[type], type, result, module.compute(Op(one.op), type, *arguments), unit)
+        else:
+            module.code.append(one)
 
 
 def _forbid_rewrites(module: Extract, preserved: list[int]) -> None:
@@ -143,9 +170,9 @@ def _forbid_rewrites(module: Extract, preserved: list[int]) -> None:
         module.modes += [mode for mode in modes if mode not in module.modes]
 
 
-def _join(module: Extract, group: list[Member], grids: list[Triple]) -> None:
+def _join(module: Extract, group: list[Member], grids: list[Triple], pushed: Callable[[int], int]) -> None:
     module.begin_entry()
-    for grid in module.switch(_push_constant(module), grids):
+    for grid in module.switch(pushed(0), grids):
         for member in group:
             if member.grid == grid:
                 module.call(member.kernel)
@@ -155,15 +182,22 @@ def _join(module: Extract, group: list[Member], grids: list[Triple]) -> None:
     module.end_entry()
 
 
-def _push_constant(module: Extract) -> int:
+def _push_constants(module: Extract) -> Callable[[int], int]:
+    """Declares the two words, and gives what emits a load of either."""
     word = module.type(Op.TypeInt, 32, 0)
-    block = module.type(Op.TypeStruct, word)
+    block = module.type(Op.TypeStruct, word, word)
     module.decorate(block, Decoration.Block)
-    module.decorations.append(Instruction(Op.MemberDecorate, (block, 0, Decoration.Offset, 0)))
+    module.decorations += [
+        Instruction(Op.MemberDecorate, (block, n, Decoration.Offset, 4 * n)) for n in (0, 1)
+    ]
     storage = StorageClass.PushConstant
     variable = module.declare(Op.Variable, module.type(Op.TypePointer, storage, block), storage)
     module.interface.add(variable)
-    pointer = module.compute(
-        Op.AccessChain, module.type(Op.TypePointer, storage, word), variable, module.integer(0)
-    )
-    return module.compute(Op.Load, word, pointer)
+
+    def load(member: int) -> int:
+        pointer = module.type(Op.TypePointer, storage, word)
+        return module.compute(
+            Op.Load, word, module.compute(Op.AccessChain, pointer, variable, module.integer(member))
+        )
+
+    return load

@@ -19,6 +19,7 @@ from ...reports.model import Run
 from ...reports.terminal import Progress
 from ...reports.wording import counted
 from ..campaign.ledger import Ledger
+from ..campaign.planner import Budget
 from ..campaign.selection import Selection
 from ..campaign.setup import Setup
 from ..campaign.tasks import Result
@@ -73,7 +74,7 @@ def make_bundle(given: dict[str, Any]) -> int:
         if earlier:
             content = f"candidates for {counted(pack_candidates(setup, work), 'finding')}"
         else:
-            pack_campaign(setup, selection, given["kernels"], avoided, work)
+            pack_campaign(setup, selection, Budget(given["seconds"], given["kernels"]), avoided, work)
             content = (
                 f"{counted(run.kernels, 'kernel')} and {counted(len(run.findings), 'finding')} of lowering"
             )

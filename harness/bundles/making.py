@@ -159,7 +159,7 @@ def set_up_for(choices: Choices, names: Sequence[str]) -> Setup:
 
 
 def pack_campaign(
-    setup: Setup, selection: Selection, kernels: int, avoided: frozenset[Place], work: Workplace
+    setup: Setup, selection: Selection, budget: Budget, avoided: frozenset[Place], work: Workplace
 ) -> None:
     """Leaves in the ledger's run what lowering alone could show."""
     run, targets = work.ledger.run, list(setup.targets.values())
@@ -172,7 +172,7 @@ def pack_campaign(
         selection,
         work.ledger,
         Memory(),
-        Budget(None, kernels),
+        budget,
         f"{run.seed}/",
     )
     planner.writer = work.writer

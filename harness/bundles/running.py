@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...backends.devices import Device, paths_of
-from ...backends.model import BadRequest, CannotTest, Lowered, Target
+from ...backends.model import BadRequest, CannotTest, Lowered, Recipe, Target
 from ...backends.narrowing import grouped
 from ...backends.toolchain import Toolchain
 from ...generators.arrays import to_json
@@ -24,7 +24,7 @@ from ..cases import computing_ops
 from ..oracle.judge import NotJudged
 from ..outcomes import Fault, Lane, Outcome, assess
 from ..triage.dataflow import Dataflow
-from ..triage.dossier import Record, record_of
+from ..triage.dossier import Record, record_of, stored_recipe
 from ..triage.identity import Failing, Identity
 from ..triage.sightings import Conclusion, Sighting, as_drafted, sighting_of
 from .archive import Manifest, Purpose
@@ -39,17 +39,17 @@ MOST_SHARES = 4
 class Suspect(NamedTuple):
     """An op whose probe failed on this device. The bundle's other kernels were drawn without knowing that."""
 
-    path: str
-    variant: str
+    recipe: Recipe
     feature: Feature
     flagged: bool
     fatal: bool  # the driver crashed or hung
     finding: str
 
     def is_among(self, job: Job, ops: Sequence[Op]) -> bool:
-        if self.path != job.recipe.path or self.variant not in ("default", job.recipe.variant):
+        ours, theirs, own = self.recipe, job.recipe, self.feature
+        same_lowering = ours.path == theirs.path and ours.variant in ("default", theirs.variant)
+        if not same_lowering or ours.pre_passes not in theirs.pre_passes:
             return False
-        own = self.feature
         alike = (
             feature_of(op) for op in ops if op.name == own.op and ("flags" in op.attrs or not self.flagged)
         )
@@ -61,7 +61,7 @@ class Suspect(NamedTuple):
 
 @dataclass
 class Ran(Result):
-    cells: list[tuple[Lane, str, Feature, Cell]] = field(default_factory=list)  # with the probe's variant
+    cells: list[tuple[Lane, Recipe, Feature, Cell]] = field(default_factory=list)
     smallest: dict[str, Record] = field(default_factory=dict)  # by the id of the finding that it reduces
     outputs: dict[Sighting, list[Array]] = field(default_factory=dict)
     errors: list[str] = field(default_factory=list)
@@ -119,7 +119,7 @@ class PartRun:
             return []
         if entry.probe:
             cell = cell_of(entry.probe, outcome).model_copy(update={"lowering": entry.lowering})
-            ran.cells.append((lane, job.recipe.variant, entry.probe, cell))
+            ran.cells.append((lane, job.recipe, entry.probe, cell))
         else:
             outcome.count_into(ran.stats_of(lane))
         faults = {fault.signature: fault for fault in outcome.faults}.values()
@@ -141,11 +141,11 @@ class PartRun:
         return None
 
     def sight(self, bench: Bench, lane: Lane, failed: list[tuple[Job, Outcome, Fault]], ran: Ran) -> None:
-        """A wrong value must come again when the kernels that passed are left out, or it is called flaky."""
+        """A wrong value must come again when its kernel is run alone, or it is called flaky."""
         doubted = list(
             dict.fromkeys(job for job, _, fault in failed if fault.is_value and not job.entry.probe)
         )
-        again = dict(self.outcomes(bench, lane, doubted, ran))
+        again = dict(pair for job in doubted for pair in self.outcomes(bench, lane, [job], ran))
         for job, outcome, fault in failed:
             sighting = sighting_of(bench, outcome, fault, job.entry.probe)
             sighting.draft.flaky = job in again and not again[job].fault_like(fault)
@@ -221,24 +221,21 @@ def file_probes(results: list[Ran], ledger: Ledger) -> list[Suspect]:
     outputs = {sighting: arrays for ran in results for sighting, arrays in ran.outputs.items()}
     while taken := backlog.take(1):
         backlog.finish(taken, drafts := [drafted(sighting, outputs) for sighting in taken])
-        for conclusion in drafts + backlog.settle():
+        for conclusion in drafts + backlog.settle(ledger.findings):
             ledger.conclude(conclusion)
-    own_variants = {recipe.path: recipe.variant for recipe in ledger.run.recipes}
     matrix = {(cell.op, cell.type, cell.path): cell for cell in ledger.run.matrix}
     suspects: list[Suspect] = []
-    for lane, variant, feature, cell in (row for ran in results for row in ran.cells):
+    for lane, recipe, feature, cell in (row for ran in results for row in ran.cells):
         place, passed = (cell.op, cell.type, cell.path), cell.status in ("ok", "unsupported")
         if not passed:
             cell.finding = cell.finding or backlog.by_probe.get((lane, feature), "")
-            suspects.append(suspect_of(lane, variant, feature, cell))
-        if variant == own_variants.get(lane.path) and not (passed and place in matrix):
+            suspects.append(suspect_of(recipe, feature, cell))
+        if stored_recipe(recipe) in ledger.run.recipes and not (passed and place in matrix):
             matrix[place] = cell
     ledger.run.matrix = list(matrix.values())
     return list(dict.fromkeys(suspects))
 
 
-def suspect_of(lane: Lane, variant: str, feature: Feature, cell: Cell) -> Suspect:
+def suspect_of(recipe: Recipe, feature: Feature, cell: Cell) -> Suspect:
     fatal = cell.status not in ("wrong-result", "inaccurate")
-    return Suspect(
-        lane.path, variant, feature._replace(mode=""), feature.mode == FLAGGED, fatal, cell.finding
-    )
+    return Suspect(recipe, feature._replace(mode=""), feature.mode == FLAGGED, fatal, cell.finding)

@@ -22,6 +22,13 @@ def bundle() -> None:
     "one for each path.  [default: the CPU runtimes]",
 )
 @click.option("--kernels", type=click.IntRange(min=1), default=2000, metavar="N", show_default=True)
+@click.option(
+    "--time",
+    "seconds",
+    type=options.duration,
+    metavar="90s|10m",
+    help="Stop by then. No task then waits for a slower one, but a seed no longer fixes the kernels.",
+)
 @options.toolchain
 @options.paths
 @options.lowering

@@ -12,6 +12,7 @@ from . import control, elementwise, gpu, memory, vectors
 from .accuracy import Semantics
 from .buffers import Argument, Overwritten, View
 from .errors import UnknownOp
+from .formats import FORMATS
 from .machine import Machine
 from .values import Values, choose, decode, per_lane, reach_zero, rearrange, some
 
@@ -57,6 +58,13 @@ class Taps:
             if some(zero := actual == 0):
                 free = zero & (np.signbit(allowed.low) > np.signbit(allowed.high))
                 seen = reach_zero(seen, free, free)
+                if value.type.element in machine.semantics.flushes and not self.trusting:
+                    # The store may have flushed a subnormal that the other uses still see.
+                    tiny = FORMATS[value.type.element].tiny
+                    seen = seen.between(
+                        np.where(zero & (allowed.low < 0), np.maximum(allowed.low, -tiny), seen.low),
+                        np.where(zero & (allowed.high > 0), np.minimum(allowed.high, tiny), seen.high),
+                    )
             seen = machine.arithmetic.result("store", value.type.element, seen)
         taken = np.ones(actual.shape, bool) if self.trusting else allowed.contains(actual)
         if live is not None:
