@@ -32,7 +32,7 @@ def halves(things: Sequence[T]) -> list[tuple[T, ...]]:
     return runs(things, (len(things) + 1) // 2)
 
 
-def blame_company(batch: Batch, failure: Failure, attempt: Callable[[Batch], Failure | None]) -> Item:
+def blame_company(batch: Batch, failure: Failure, attempt: Callable[[Batch], Failure | None]) -> None:
     """Reduce a batch that fails though each member passes alone, and report it on the last one needed."""
     size = len(batch) // 2
     while size:
@@ -43,7 +43,6 @@ def blame_company(batch: Batch, failure: Failure, attempt: Callable[[Batch], Fai
         size //= 2
     *others, last = batch
     last.result.failures.append(replace(failure, company=tuple(item.program.name for item in others)))
-    return last
 
 
 def build_all(lowering: Lowering, batch: Batch) -> None:
@@ -66,11 +65,20 @@ def build_all(lowering: Lowering, batch: Batch) -> None:
             declined = built.failure.kind == "unsupported" and not built.binary
             found = {named[0]: built} if declined else culprits(named)
         rest = [item for item in items if item not in found]
-        for part in (
-            runs(rest, lowering.search_size) if found or len(rest) > lowering.search_size else halves(rest)
-        ):
+        for part in runs(rest, lowering.search_size) if found else parts(rest):
             found |= culprits(part)
         return found
+
+    def parts(items: Sequence[Item]) -> list[Batch]:
+        return runs(items, lowering.search_size) if len(items) > lowering.search_size else halves(items)
+
+    def accept_parts(items: Batch) -> None:
+        """One program can spoil any number of others, so a whole binary is not tried for again."""
+        for part in parts(items):
+            if attempt(part).failure and len(part) > 1:
+                accept_parts(part)
+            else:
+                _accept(lowering, part, attempt(part))
 
     while batch:
         found = culprits(batch)
@@ -80,8 +88,8 @@ def build_all(lowering: Lowering, batch: Batch) -> None:
                 built = _build(replace(lowering, patient=True), batch)
             if not built.failure:
                 return _accept(lowering, batch, built)
-            blamed = blame_company(batch, built.failure, lambda items: attempt(items).failure)
-            found = {blamed: attempt((blamed,))}
+            blame_company(batch, built.failure, lambda items: attempt(items).failure)
+            return accept_parts(batch)
         for item, built in found.items():
             _accept(lowering, (item,), built)
         batch = tuple(item for item in batch if item not in found)

@@ -10,7 +10,7 @@ process for each stage of each kernel. Both find the drivers open.
 
 import argparse
 import tempfile
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 
@@ -46,7 +46,7 @@ def main() -> None:
     tune_interpreter()
     fixed = options.mix == "benchmark"
     setup = set_up(Choices(pre_passes="", pipeline="default") if fixed else Choices())
-    spent: Counter[str] = Counter()
+    spent: dict[str, float] = defaultdict(float)
 
     def timed(name: str, work: Callable[..., Result]) -> Result:
         started = cpu_seconds()
