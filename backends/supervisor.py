@@ -23,8 +23,8 @@ from .tools import family_of
 
 _TICK_SECONDS = 0.4
 _START_SECONDS = 120
-# Drivers leak as they compile. A worker is spent once it has gained this, and half of what it first held.
-_GROWTH_BYTES = 60 << 20
+# Drivers leak as they compile. A worker is spent once it has gained this, and a third of its first size.
+_GROWTH_BYTES = 50 << 20
 _RUNAWAY_BYTES = 4 << 30
 
 
@@ -92,7 +92,7 @@ class Worker:
         os.truncate(self._log, 0)
         answer = self._ask((binary, calls, arena.size, in_copy), arena, seconds)
         if self.runs == 1:  # the first compilation loads the driver's libraries
-            self._most_memory = self._memory() + max(_GROWTH_BYTES, self._memory() // 2)
+            self._most_memory = self._memory() + max(_GROWTH_BYTES, self._memory() // 3)
         if isinstance(answer, int):
             raise self._death(answer)
         if isinstance(answer, Exception):

@@ -4,6 +4,7 @@ The first request names a function and its arguments. If that returns a runtime,
 has warmed up, and each later request is a binary with its calls, followed by the arena's bytes.
 """
 
+import ctypes
 import gc
 import mmap
 import os
@@ -45,6 +46,7 @@ def _serve(connection: Connection) -> None:
         connection.recv_bytes_into(arena.data)
         if not in_copy:
             _run(connection, runtime, binary, calls, arena)
+            ctypes.CDLL(None).malloc_trim(0)  # or the process stays as large as its largest compilation
         elif not (copy := os.fork()):
             _run(connection, runtime, binary, calls, arena)
             os._exit(_ANSWERED)

@@ -44,6 +44,7 @@ VARIANT_SHARE = 0.4
 VECTOR_SHARE = 0.35
 MATRIX_SHARE = 0.03
 MATRIX_BATCH_SIZE = 48
+VECTOR_BATCH_SIZE = 256  # drivers take twice as long over such kernels
 ONE_PATH_SHARE = 0.2  # for the ops that the other paths lack
 ISOLATED_SHARE = 1 / 16  # batches in which each kernel has a module of its own, as neighbours can hide faults
 # The chance that a batch has a dialect's ops at all. Most need a helper pass, which splits the batch.
@@ -142,9 +143,9 @@ class Swarm:
             max(sizes),
             flags=frozenset(set.intersection(*flagged)),
         )
-        return Plan(
-            profile, {lane: recipes[lane] for lane in lanes}, faulty or rng.random() < ISOLATED_SHARE, faulty
-        )
+        isolate = faulty or rng.random() < ISOLATED_SHARE
+        most = VECTOR_BATCH_SIZE if any(feature.type.shape for feature in features) else sys.maxsize
+        return Plan(profile, {lane: recipes[lane] for lane in lanes}, isolate, faulty, most)
 
     def base_support(self, lane: Lane) -> Support:
         return self.supports[lane, self.bases[lane]]
