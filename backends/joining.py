@@ -7,7 +7,6 @@ This runs after validation and leaves the kernels' own instructions as they are.
 import functools
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
-from itertools import takewhile
 from typing import TypeVar
 
 from . import spirv
@@ -34,7 +33,6 @@ _MATRIX_OPS = range(4457, 4461)
 # Group and subgroup operations, and cooperative matrices.
 _SUBGROUP_OPS = {*range(259, 272), *range(333, 367), *_MATRIX_OPS, *range(5571, 5579)}
 _SUBGROUP_BUILTINS = range(36, 42)
-_PARAMETER = int(Op.FunctionParameter)  # looking up an enum's member is slow for the hottest loops
 
 
 @dataclass
@@ -122,13 +120,7 @@ class Library:
         return kernel
 
     def parameters(self, kernel: Kernel) -> list[Instruction]:
-        return [one for one in self.functions[kernel.function] if one.op == _PARAMETER]
-
-    def unused_parameters(self, kernel: Kernel) -> set[int]:
-        """By id. A literal that happens to equal an id keeps that parameter, which does no harm."""
-        body = self.functions[kernel.function]
-        words = set().union(*[operands for op, operands in body if op != _PARAMETER])
-        return {operands[1] for _, operands in self.parameters(kernel)} - words
+        return [one for one in self.functions[kernel.function] if one.op == Op.FunctionParameter]
 
     def decoration(self, target: int, kind: spirv.Decoration) -> int | None:
         for op, operands in self.decorations.get(target, ()):
@@ -163,7 +155,8 @@ class Extract:
         self.interface = set().union(*(kernel.variables for kernel in kernels))
         self._globals = [one for id, one in library.globals.items() if id not in without]
         reached = set().union(*(kernel.functions for kernel in kernels))
-        self.code = [one for id, body in library.functions.items() if id in reached for one in body]
+        self.functions = {id: body for id, body in library.functions.items() if id in reached}
+        self.code = [one for body in self.functions.values() for one in body]
         defined = {operands[1] for op, operands in self.code if op not in _NO_RESULT}
         defined.update(id for id in library.globals if id not in without)
         self.decorations = [one for id, some in library.decorations.items() if id in defined for one in some]
@@ -207,15 +200,6 @@ class Extract:
     def compute(self, op: Op, type: int, *operands: int) -> int:
         self.emit(op, type, self.new_id(), *operands)
         return self._bound - 1
-
-    def drop_parameters(self, unused: set[int]) -> None:
-        self.decorations = [one for one in self.decorations if one.operands[0] not in unused]
-        code = self.code = [one for one in self.code if one.op != _PARAMETER or one.operands[1] not in unused]
-        for at in [at for at, one in enumerate(code) if one.op == Op.Function]:
-            following = (code[later] for later in range(at + 1, len(code)))
-            types = [one.operands[0] for one in takewhile(lambda one: one.op == _PARAMETER, following)]
-            result, *rest, _ = code[at].operands
-            code[at] = Instruction(Op.Function, (result, *rest, self.type(Op.TypeFunction, result, *types)))
 
     def call(self, kernel: Kernel, arguments: Iterable[int] = ()) -> None:
         self.compute(Op.FunctionCall, self.type(Op.TypeVoid), kernel.function, *arguments)

@@ -7,13 +7,14 @@ from ..joining import Extract, Kernel, Library
 from ..model import Binary, Triple
 from ..nvvm.arguments import flatten
 from ..runtime import Call, Refused
-from ..spirv import ExecutionMode, Op, StorageClass
+from ..spirv import ExecutionMode, Instruction, Op, StorageClass
 
 SUBGROUP_SIZE = 8  # OpenCL has no fixed size: a kernel asks for one, and a driver that lacks it refuses
 
 _MOST_JOINED = 256
 _MOST_COOPERATIVE = 32
 _INT64, _INT8 = 11, 39  # capabilities
+_DONT_INLINE = 2  # a function control
 _LOCAL_ALIGNMENT = 128  # that of the widest vector
 
 
@@ -97,18 +98,50 @@ def _aligned(size: int) -> int:
     return -(-size // _LOCAL_ALIGNMENT) * _LOCAL_ALIGNMENT
 
 
+def _make_subroutines(module: Extract, library: Library, kernels: list[Kernel], ids: list[int]) -> set[int]:
+    """Gives the kernels the built-in variables `ids` as last parameters. Returns those that it drops.
+
+    PoCL inlines whatever reads a built-in, and its time grows with the square of the function that results.
+    It also pays for each parameter, and most are fields of memref descriptors that nothing reads.
+    """
+    unused: set[int] = set()
+    for kernel in {kernel.function: kernel for kernel in kernels}.values():
+        parameters = library.parameters(kernel)
+        (_, (void, function, control, _)), *rest = library.functions[kernel.function]
+        given = {id: module.new_id() for id in ids}
+        body = [
+            Instruction(Op.CopyObject, (*one.operands[:2], given[one.operands[2]]))
+            if one.op == Op.Load and one.operands[2] in given
+            else one
+            for one in rest[len(parameters) :]
+        ]
+        # A literal that happens to equal a parameter's id keeps it, which does no harm.
+        unused |= {one.operands[1] for one in parameters}.difference(*[one.operands for one in body])
+        parameters = [one for one in parameters if one.operands[1] not in unused]
+        parameters += [Instruction(Op.FunctionParameter, (library.pointee(id), given[id])) for id in ids]
+        signature = module.type(Op.TypeFunction, void, *(one.operands[0] for one in parameters))
+        head = Instruction(
+            Op.Function, (void, function, control if kernel.cooperative else _DONT_INLINE, signature)
+        )
+        module.functions[function] = [head, *parameters, *body]
+    module.code = [one for body in module.functions.values() for one in body]
+    module.decorations = [one for one in module.decorations if one.operands[0] not in unused]
+    return unused
+
+
 def join(library: Library, group: list[Member]) -> tuple[Extract, list[tuple[Triple, Triple]]]:
     """A kernel of (arena, local memory, case), and the launch that each case is to be run with."""
     module = Extract(library, [member.kernel for member in group])
-    # Most parameters are fields of memref descriptors that nothing reads, and a driver pays for each.
-    unused = set[int]().union(*(library.unused_parameters(member.kernel) for member in group))
-    module.drop_parameters(unused)
+    ids = sorted(id for id in module.interface if library.variables[id] == StorageClass.Input)
+    ids = [] if group[0].kernel.cooperative else ids
+    unused = _make_subroutines(module, library, [member.kernel for member in group], ids)
     module.modes = list(_shared_modes(group[0].kernel))
     module.require(_INT64)
     module.require(_INT8)
     byte = module.type(Op.TypeInt, 8, 0)
     pointers = [module.type(Op.TypePointer, storage, byte) for storage in _STORAGE.values()]
     arena, local, selector = module.begin_entry(*pointers, module.type(Op.TypeInt, 32, 0))
+    id_values = [module.compute(Op.Load, library.pointee(id), id) for id in ids]
     # A cooperative kernel is a case of its own: it needs the local memory to itself.
     cases: dict[object, list[Member]] = {}
     for number, member in enumerate(group):
@@ -142,6 +175,6 @@ def join(library: Library, group: list[Member]) -> tuple[Extract, list[tuple[Tri
 
     for members in module.switch(selector, list(cases.values())):
         for member in members:
-            module.call(member.kernel, list(values(member)))
+            module.call(member.kernel, [*values(member), *id_values])
     module.end_entry()
     return module, [members[0].launch for members in cases.values()]
