@@ -40,7 +40,13 @@ class LlvmLowering(Lowering):
             return unsupported(
                 "mlir-opt", "memref.alloc becomes a call of malloc, which a kernel cannot link"
             )
-        return super().leftover(converted)
+        if failure := super().leftover(converted):
+            return failure
+        if foreign := re.search(r"^.*#arith\.\w+<.*$", converted.body, re.MULTILINE):
+            # Whether mlir-translate takes it depends on what else the file holds.
+            symptom = "an attribute of arith is left on an LLVM op"
+            return Failure("invalid-output", "interface", f"{symptom}:\n{foreign[0].strip()}", symptom)
+        return None
 
     def translate(self, items: Sequence[Item]) -> str:
         """The programs as one LLVM module. The declarations that they share are equal to the letter."""

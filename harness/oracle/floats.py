@@ -13,7 +13,7 @@ from ...generators.types import Array
 from .accuracy import EITHER, EXACT, UNBOUNDED, Inherited, Row, Semantics, Within
 from .formats import FORMATS, Format
 from .images import Meaning, image, narrow_fma, product_error, sum_error
-from .values import Values, any_of, anything, choose, either_zero, flushed, some
+from .values import Values, any_of, anything, choose, either_zero, flushed, some, unbounded
 
 MEANINGS: dict[str, Any] = {name.partition(".")[2]: spec.meaning for name, spec in ELEMENTWISE.items()}
 
@@ -146,6 +146,10 @@ class Arithmetic:
             # These drop a quiet NaN, but may pass on a signalling one.
             nan = any_of(values.may_be_nan for values in (result, *seen))
             result = Values(result.ideal, result.low, result.high, nan)
+        if not self.semantics.strict:
+            # Where Vulkan gives no bound the value may be undefined, and a driver may assume it away.
+            for operand in seen:
+                result = result if operand.exact else anything(result, unbounded(operand, 64))
         return self.result(name, element, result, seen)
 
     def convert(self, name: str, element: str, source: Values, mode: str | None = None) -> Values:
