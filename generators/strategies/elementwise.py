@@ -45,8 +45,6 @@ def apply(b: Builder, feature: Feature, operands: list[Value], flags: tuple[str,
 
 def draw_flags(b: Builder, feature: Feature, percent: int = 10) -> tuple[str, ...]:
     flags = ELEMENTWISE[feature.op].flags
-    if feature.mode in ROUNDING_MODES:  # no probe stands for a rounding mode together with flags
-        return ()
     if feature.mode == FLAGGED:
         return ("nsw",) if flags == OVERFLOW else ("nnan", "contract", "afn")
     return b.pick(FLAG_CHOICES[flags]) if feature.op in b.profile.flags and b.chance(percent) else ()

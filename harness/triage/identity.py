@@ -123,7 +123,10 @@ class Failing:
             return Identity(path, "wrong value", "", (), (EMULATED,))
         # No probe settles the inputs of these, so how the error shows is an accident.
         if len(self.core) > 1 or self.special:
-            needs += self.special if len(self.core) == 1 else ()
+            if len(self.core) == 1:
+                needs += self.special
+            elif self.pass_at_fault:  # a rewrite of several ops seldom looks at their types
+                needs = self.pass_names
             return Identity(path, "wrong value", "", ops, needs)
         # The inputs that it takes say more about a fault than whether NaN, a zero or a number comes out.
         symptom = "" if fault.symptom in VALUE_SYMPTOMS else fault.symptom
