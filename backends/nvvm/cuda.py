@@ -51,14 +51,14 @@ class CudaRuntime:
             raise CannotTest(f"There is no device cuda:{index}. `gpudiff doctor` lists the devices.")
         self.target = _target(index)
         self._context = _checked(driver.cuDevicePrimaryCtxRetain(_checked(driver.cuDeviceGet(index))))
+        self._loaded: dict[bytes, Any] = {}
 
     def run(self, binary: Binary, calls: list[Call], arena: Array) -> None:
         driver = _driver()
         _checked(driver.cuCtxSetCurrent(self._context))
+        module = self._module(binary.code)
         # Releases go unchecked: after a fault they fail too, and would hide it.
         with ExitStack() as releases:
-            module = _load(binary.code)
-            releases.callback(driver.cuModuleUnload, module)
             size = max(arena.nbytes, 1)
             memory = _checked(driver.cuMemAlloc(size))
             releases.callback(driver.cuMemFree, memory)
@@ -67,6 +67,17 @@ class CudaRuntime:
                 _launch(module, binary, call, arena, int(memory))
             _checked(driver.cuCtxSynchronize())
             _checked(driver.cuMemcpyDtoH(arena.ctypes.data, memory, arena.nbytes))
+
+    def _module(self, ptx: bytes) -> Any:
+        """The last one stays loaded: compiling takes seconds, and a kernel that fails is run again."""
+        if not ptx:
+            raise Refused("llc gave no PTX for the kernel")
+        if ptx not in self._loaded:
+            for module in self._loaded.values():
+                _driver().cuModuleUnload(module)
+            self._loaded.clear()
+            self._loaded[ptx] = _load(ptx)
+        return self._loaded[ptx]
 
 
 @cache

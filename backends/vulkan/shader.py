@@ -146,15 +146,26 @@ def _round_halves(module: Extract, library: Library, pushed: Callable[[int], int
         id: Op.VectorTimesScalar for id, (op, of) in types.items() if op == Op.TypeVector and of[0] == half
     }
     products[half] = Op.FMul
-    decorated = {one.operands[0] for one in module.decorations}  # a rounding mode must stay next to its store
+    # A rounding mode is valid only on what is stored directly, so that is multiplied where it widens.
+    decorated = {one.operands[0] for one in module.decorations}
+    put_off: dict[int, int] = {}  # their types
+
+    def rounded(type: int, value: int, result: int) -> int:
+        module.emit(products[type], type, result, value, module.compute(Op.ConvertUToF, half, pushed(1)))
+        return result
+
     code, module.code = module.code, []
-    for one in code:
-        if one.op in _WIDENED and one.operands[0] in products and one.operands[1] not in decorated:
-            type, result, *arguments = one.operands
-            unit = module.compute(Op.ConvertUToF, half, pushed(1))
-            module.emit(products[type], type, result, module.compute(Op(one.op), type, *arguments), unit)
-        else:
-            module.code.append(one)
+    for op, operands in code:
+        if op in _WIDENED:
+            type, result, source, *rest = operands
+            if op == Op.FConvert and source in put_off:
+                operands = (type, result, rounded(put_off[source], source, module.new_id()))
+            elif type in products and result in decorated:
+                put_off[result] = type
+            elif type in products:
+                rounded(type, module.compute(Op(op), type, source, *rest), result)
+                continue
+        module.code.append(Instruction(op, operands))
 
 
 def _forbid_rewrites(module: Extract, preserved: list[int]) -> None:

@@ -82,32 +82,55 @@ class PartRun:
         bench = BENCHES.open.setdefault(Tools(str(self.file)), Bench(self.toolchain))
         ran = Ran()
         jobs = load_part(self.file, self.part, self.targets, self.share)
-        for on_path in grouped(jobs, lambda job: job.recipe.path):
-            lane = Lane(path := on_path[0].recipe.path, self.targets[path].device)
-            fatal = [suspect for suspect in self.suspects if suspect.fatal]
+        fatal = [suspect for suspect in self.suspects if suspect.fatal]
+        for together in grouped(jobs, lambda job: job.launch.binary):
+            lane = Lane(path := together[0].recipe.path, self.targets[path].device)
             sent = [
-                job for job in on_path if not any(s.is_among(job, [*job.case.kernel.walk()]) for s in fatal)
+                job for job in together if not any(s.is_among(job, [*job.case.kernel.walk()]) for s in fatal)
             ]
-            ran.stats_of(lane).withheld += len(on_path) - len(sent)
-            unexplained: list[tuple[Job, Outcome, Fault]] = []
-            for job, outcome in self.outcomes(bench, lane, sent, ran):
-                unexplained += [(job, outcome, fault) for fault in self.absorb(bench, job, outcome, ran)]
-            self.sight(bench, lane, unexplained, ran)
+            ran.stats_of(lane).withheld += len(together) - len(sent)
+            outcomes = self.outcomes(bench, lane, sent, ran)
+            flaky = self.confirm(bench, lane, outcomes, ran)
+            for job, outcome in outcomes.items():
+                for fault in self.absorb(bench, job, outcome, ran):
+                    ran.sightings.append(sighting := sighting_of(bench, outcome, fault, job.entry.probe))
+                    sighting.draft.flaky = job in flaky
+                    if outcome.execution and outcome.execution.outputs:
+                        ran.outputs[sighting] = outcome.execution.outputs
         return ran
 
-    def outcomes(self, bench: Bench, lane: Lane, jobs: list[Job], ran: Ran) -> Iterator[tuple[Job, Outcome]]:
-        for together in grouped(jobs, lambda job: job.launch.binary):
-            cases = {job.entry.name: job.case for job in together}
-            for job, execution in zip(together, bench.device(lane).run([job.launch for job in together])):
-                outcome = Outcome(job.case, lane, job.recipe, Lowered(job.launch.binary), execution)
-                try:
-                    assess(outcome, bench.target(lane), cases, measure=job.entry.probe is not None)
-                except NotJudged as error:
-                    ran.errors.append(
-                        f"Kernel {job.entry.name} of part {self.part:.8} has no meaning: {error}"
-                    )
+    def outcomes(self, bench: Bench, lane: Lane, jobs: list[Job], ran: Ran) -> dict[Job, Outcome]:
+        cases = {job.entry.name: job.case for job in jobs}
+        outcomes: dict[Job, Outcome] = {}
+        for job, execution in zip(jobs, bench.device(lane).run([job.launch for job in jobs])):
+            outcome = Outcome(job.case, lane, job.recipe, Lowered(job.launch.binary), execution)
+            try:
+                assess(outcome, bench.target(lane), cases, measure=job.entry.probe is not None)
+                outcomes[job] = outcome
+            except NotJudged as error:
+                ran.errors.append(f"Kernel {job.entry.name} of part {self.part:.8} has no meaning: {error}")
+        return outcomes
+
+    def confirm(self, bench: Bench, lane: Lane, outcomes: dict[Job, Outcome], ran: Ran) -> list[Job]:
+        """Runs each kernel with a wrong value again, and gives those that are right alone.
+
+        A miscompiled kernel can store into its neighbours' buffers. So one that is right alone is cleared if
+        it is also right among all the others that are.
+        """
+        innocent: list[Job] = []
+        for job, outcome in outcomes.items():
+            if any(fault.is_value for fault in outcome.faults):
+                alone = self.outcomes(bench, lane, [job], ran).get(job, outcome)
+                if alone.faults:
+                    outcomes[job] = alone
                 else:
-                    yield job, outcome
+                    innocent.append(job)
+        if innocent:
+            sound = [job for job, outcome in outcomes.items() if job in innocent or not outcome.faults]
+            if len(sound) < len(outcomes):
+                again = self.outcomes(bench, lane, sound, ran)
+                outcomes |= {job: again[job] for job in innocent if job in again}
+        return innocent
 
     def absorb(self, bench: Bench, job: Job, outcome: Outcome, ran: Ran) -> list[Fault]:
         """Counts the outcome, and gives those of its faults that no finding explains."""
@@ -139,19 +162,6 @@ class PartRun:
             ops = [*flow.cone(mismatch.store), *called]
             return next((suspect.finding for suspect in self.suspects if suspect.is_among(job, ops)), None)
         return None
-
-    def sight(self, bench: Bench, lane: Lane, failed: list[tuple[Job, Outcome, Fault]], ran: Ran) -> None:
-        """A wrong value must come again when its kernel is run alone, or it is called flaky."""
-        doubted = list(
-            dict.fromkeys(job for job, _, fault in failed if fault.is_value and not job.entry.probe)
-        )
-        again = dict(pair for job in doubted for pair in self.outcomes(bench, lane, [job], ran))
-        for job, outcome, fault in failed:
-            sighting = sighting_of(bench, outcome, fault, job.entry.probe)
-            sighting.draft.flaky = job in again and not again[job].fault_like(fault)
-            if outcome.execution and outcome.execution.outputs:
-                ran.outputs[sighting] = outcome.execution.outputs
-            ran.sightings.append(sighting)
 
 
 def open_targets(manifest: Manifest, device_ids: Sequence[str]) -> dict[str, Target]:

@@ -14,7 +14,7 @@ from .buffers import Argument, Overwritten, View
 from .errors import UnknownOp
 from .formats import FORMATS
 from .machine import Machine
-from .values import Values, choose, decode, per_lane, reach_zero, rearrange, some
+from .values import Values, choose, decode, per_lane, reach_zero, rearrange, some, unbounded
 
 HANDLERS = control.HANDLERS | elementwise.HANDLERS | gpu.HANDLERS | memory.HANDLERS | vectors.HANDLERS
 
@@ -67,6 +67,9 @@ class Taps:
                     )
             seen = machine.arithmetic.result("store", value.type.element, seen)
         taken = np.ones(actual.shape, bool) if self.trusting else allowed.contains(actual)
+        if allowed.is_float and machine.semantics.path == "vulkan" and not self.trusting:
+            # An op that need not preserve NaN or infinity may give one that its users do not see.
+            taken = taken & (np.isfinite(actual) | ~unbounded(allowed, 0))
         if live is not None:
             taken &= per_lane(live, taken)
         seen = machine.environment[value] = (
