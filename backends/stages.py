@@ -174,7 +174,7 @@ class Lowering(ABC):
         if tool != "mlir-opt" or not self.transform:
             return run_tool(command, source, seconds)
         with tempfile.TemporaryDirectory() as folder:
-            Path(folder, SCRIPT_FILE).write_text(self.transform)
+            Path(folder, SCRIPT_FILE).write_text(self.transform, encoding="utf-8")
             return run_tool(command, source, seconds, folder)
 
     def stage(
