@@ -58,7 +58,7 @@ class Kernel:
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Writes kernel.mlir and inputs.json, for `gpudiff check`."""
         Path(folder).mkdir(parents=True, exist_ok=True)
-        Path(folder, "kernel.mlir").write_text(self.mlir)
+        Path(folder, "kernel.mlir").write_text(self.mlir, encoding="utf-8")
         Path(folder, "inputs.json").write_text(to_json(self.inputs))
 
     def __repr__(self) -> str:

@@ -20,7 +20,7 @@ from .matrices import MATRIX_OPS, draw_matmul, matrix_launch
 
 MAX_DEPTH = 2
 TAP_PERCENT = {True: 50, False: 15}  # by whether the value is a float: only float sets widen along a chain
-IDIOM_PERCENT = 22
+IDIOM_PERCENT = 30
 PROBE_LAUNCH = Launch((16, 1, 1), (64, 1, 1))  # room for every pair of edge values
 ENTROPY_BYTES = 4096
 BULK_SPAN = 2**256

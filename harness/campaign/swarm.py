@@ -40,7 +40,7 @@ PASSES = (
     "arith-int-range-narrowing{int-bitwidths-supported=8,16,32}",
 )  # fmt: skip
 PLAIN_SHARE, CANONICAL_SHARE = 0.4, 0.4  # the other batches get a random sequence of passes
-VARIANT_SHARE = 0.4
+VARIANT_SHARE = 0.5
 VECTOR_SHARE = 0.35
 MATRIX_SHARE = 0.03
 MATRIX_BATCH_SIZE = 48
