@@ -37,6 +37,8 @@ class HostRuntime:
 
     def run(self, binary: Binary, calls: list[Call], arena: Array) -> None:
         module = HostModule(binary.llvm_ir)
+        kernels = dict.fromkeys(call.program.name for call in calls)
+        signatures = {name: module.drop_unused_parameters(name) for name in kernels}
         reaches = [module.reach([call.program.name]) for call in calls]
         reached = set[str]().union(*reaches)
         text, imports = module.extract(reached)
@@ -44,7 +46,10 @@ class HostRuntime:
             raise Refused(f"the host has no definition of {', '.join(missing)}")
 
         entries = [f"entry.{number}" for number in range(len(calls))]
-        thunks = [_entry(name, module, binary, call, arena.ctypes.data) for name, call in zip(entries, calls)]
+        thunks = [
+            _entry(name, signatures[call.program.name], binary, call, arena.ctypes.data)
+            for name, call in zip(entries, calls)
+        ]
         functions = [name for name in reached & module.own if module.definitions[name].startswith("define")]
         code = self._jit.load("\n".join([text, *thunks]), entries, [name.strip('"') for name in functions])
 
@@ -64,11 +69,9 @@ class HostRuntime:
         self._launch(entry, shape, stacks, STACK_BYTES)
 
 
-def _entry(name: str, module: HostModule, binary: Binary, call: Call, base: int) -> str:
+def _entry(name: str, types: list[str | None], binary: Binary, call: Call, base: int) -> str:
     """A function without parameters that calls the kernel on its part of the arena at `base`."""
     kernel = call.program.name
-    header = module.definitions[kernel].partition("\n")[0]
-    types = re.findall(r"(<[^>]*>|\w+)[^%]*%[\w.]+", header.partition("(")[2])
     arguments = list(flatten(binary, call))
     # On the OpenCL path, each workgroup attribution is one more pointer.
     local_sizes = call.program.workgroup_bytes if len(types) > len(arguments) else ()
@@ -81,11 +84,11 @@ def _entry(name: str, module: HostModule, binary: Binary, call: Call, base: int)
     values: list[str] = []
     for type_, (kind, number) in zip(types, arguments):
         value = str(number) if kind == "index" else f"inttoptr (i64 {base + number} to ptr)"
-        if kind == "scalar":
+        if kind == "scalar" and type_:
             lines.append(f"  %scalar{len(values)} = load {type_}, ptr {value}")
             value = f"%scalar{len(values)}"
         values.append(value)
-    operands = ", ".join(f"{type_} {value}" for type_, value in zip(types, [*values, *buffers]))
+    operands = ", ".join(f"{type_} {value}" for type_, value in zip(types, [*values, *buffers]) if type_)
     return "\n".join([*lines, f"  call void @{kernel}({operands})", "  ret void", "}"])
 
 

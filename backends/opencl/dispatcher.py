@@ -11,7 +11,7 @@ from ..spirv import ExecutionMode, Instruction, Op, StorageClass
 
 SUBGROUP_SIZE = 8  # OpenCL has no fixed size: a kernel asks for one, and a driver that lacks it refuses
 
-_MOST_JOINED = 256
+_MOST_JOINED = 512
 _MOST_COOPERATIVE = 32
 _INT64, _INT8 = 11, 39  # capabilities
 _DONT_INLINE = 2  # a function control

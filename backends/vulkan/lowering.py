@@ -158,6 +158,7 @@ class VulkanLowering(Lowering):
         marker = f"{SPLIT_MARKER}\n"
         source = marker.join(map(_combine, batches)).encode()
         flags = [*_SERIALIZE, "--split-input-file", f"--output-split-marker={SPLIT_MARKER}"]
+        flags.append("--mlir-disable-threading")
         ran = self.run("mlir-translate", flags, source, [item for batch in batches for item in batch])
         codes = ran.stdout.split(marker.encode())
         if ran.ok and len(codes) == len(batches):
