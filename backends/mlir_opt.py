@@ -26,7 +26,7 @@ _PASS_FAILED = "Failures have been detected"
 _DIAGNOSTIC = re.compile(rf"^{mlir_text.POSITION}: error: ", re.MULTILINE)
 # An op, or a piece of an op's syntax, that came with a later release.
 _NEWER_SYNTAX = re.compile(
-    r"is unknown|unregistered operation|Dialect `\w+' not found"
+    r"is unknown|unregistered operation|Dialect `\w+' not found|'gpu\.shuffle' op operand #0"
     r"|arith\.trunci .* overflow<|\b(exact|nneg)\b|scf\.for unsigned|cluster\(|upper_bound"
 )
 

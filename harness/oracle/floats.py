@@ -150,6 +150,8 @@ class Arithmetic:
             # Where Vulkan gives no bound the value may be undefined, and a driver may assume it away.
             for operand in seen:
                 result = result if operand.exact else anything(result, unbounded(operand, 64))
+            if name == "copysign" and not seen[0].exact:  # it may also assume a sign for an earlier op's zero
+                result = either_zero(result)
         return self.result(name, element, result, seen)
 
     def convert(self, name: str, element: str, source: Values, mode: str | None = None) -> Values:
