@@ -26,9 +26,9 @@ class Bench:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def close(self) -> None:
-        while self.devices:
-            self.devices.popitem()[1].close()
+    def close(self, but: Sequence[Lane] = ()) -> None:
+        for lane in self.devices.keys() - but:
+            self.devices.pop(lane).close()
 
     def device(self, lane: Lane) -> Device:
         if lane not in self.devices:

@@ -170,6 +170,6 @@ class Triage(NamedTuple):
     seconds: float  # for reducing
 
     def perform(self, bench: Bench) -> Result:
-        return Result(
-            conclusions=triage(bench, self.sightings, self.lanes, self.known, time.time() + self.seconds)
-        )
+        conclusions = triage(bench, self.sightings, self.lanes, self.known, time.time() + self.seconds)
+        bench.close(but=self.lanes)  # second opinions are seldom needed, and each holds a driver's memory
+        return Result(conclusions=conclusions)
