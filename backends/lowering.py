@@ -136,6 +136,9 @@ def _build(lowering: Lowering, items: list[Item]) -> None:
 
     if lowering.trace and items:
         _record_extraction(lowering, items[0])
+    # A program that is already invalid would need every later tool to itself, which only a close look merits.
+    if not (lowering.trace or lowering.isolate):
+        items = [item for item in items if all(one.stage != "interface" for one in item.result.failures)]
     batches = grouped(items, key, lowering.binary_size())
     lowering.look_ahead(batches)
     for batch in batches:
