@@ -9,7 +9,7 @@ from ...reports.bug_report import bug_report
 from ...reports.folder import save_finding, save_run
 from ...reports.model import Finding, Run
 from ...reports.terminal import Progress
-from ..outcomes import Lane
+from ..outcomes import VALUE_KINDS, Lane
 from ..triage.dossier import Record
 from ..triage.sightings import Conclusion, Sighting, as_drafted
 from .tasks import Result
@@ -34,6 +34,7 @@ class Ledger:
             progress,
         )
         self.findings: dict[str, Finding] = {finding.id: finding for finding in run.findings}
+        self.stand_ins: dict[str, Finding] = {}
         self.origin = time.monotonic() - run.seconds
 
     @property
@@ -52,11 +53,18 @@ class Ledger:
             self.conclude(conclusion)
 
     def conclude(self, conclusion: Conclusion) -> None:
-        if conclusion.id not in self.findings:
-            assert conclusion.record
-            conclusion.record.finding.count = 0
-            self.file(conclusion.record)
-        finding = self.findings[conclusion.id]
+        name, record = conclusion.id, conclusion.record
+        if record and name not in self.findings:
+            # The id of a failure that was not reduced says little, and would make a duplicate.
+            if not record.finding.reduced and (alike := self.like(record.finding)):
+                self.stand_ins[name] = alike
+            else:
+                record.finding.count = 0
+                self.file(record)
+        if name not in self.findings:
+            self.stand_ins[name].count += conclusion.count
+            return
+        finding = self.findings[name]
         finding.count += conclusion.count
         finding.ops = united(finding.ops, conclusion.ops)
         finding.types = united(finding.types, conclusion.types)
@@ -70,20 +78,25 @@ class Ledger:
         save_finding(self.folder, finding, record.files | {"report.md": bug_report(finding)})
         self.progress.announce(finding)
 
-    def file_untriaged(self, sightings: Sequence[Sighting]) -> None:
-        """Sightings for which no time was left. One like a finding on file is counted with that."""
-        for sighting in sightings:
-            draft = sighting.draft
-            alike = (
-                finding.id
+    def like(self, draft: Finding) -> Finding | None:
+        """A finding on file that may explain this one."""
+        return next(
+            (
+                finding
                 for finding in self.run.findings
                 if finding.kind == draft.kind
                 and (finding.path == draft.path or finding.recipe.pre_passes)
-                and set(finding.ops) & {*draft.ops, sighting.fault.op}
-                and (sighting.fault.is_value or finding.symptom == draft.symptom)
-            )
-            name = draft.id if draft.id in self.findings else next(alike, None)
-            self.conclude(Conclusion(name, sighting.count, [], []) if name else as_drafted(sighting))
+                and set(finding.ops) & set(draft.ops)
+                and (draft.kind in VALUE_KINDS or finding.symptom == draft.symptom)
+                and not draft.origin  # a user's kernel deserves its own answer
+            ),
+            None,
+        )
+
+    def file_untriaged(self, sightings: Sequence[Sighting]) -> None:
+        """Sightings for which no time was left."""
+        for sighting in sightings:
+            self.conclude(as_drafted(sighting))
 
     def save(self) -> None:
         self.run.seconds = round(self.seconds, 1)

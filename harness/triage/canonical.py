@@ -100,5 +100,5 @@ def canonical_form(reduction: Reduction) -> Steps[Reduction | None]:
     final.items = items
     if not (yield from final.attempt([final.slice_of(failing.core)])):
         return None
-    final.best = replace(final.best, trigger=failing.trigger, reduced=True)
+    final.best = replace(final.best, trigger=failing.trigger)
     return final

@@ -55,7 +55,7 @@ def title_of(failing: Failing) -> str:
     named = " → ".join(ops) if len(ops) <= 4 else f"a kernel of {len(failing.core)} ops"
     if fault.kind == "wrong-pattern":
         named = fault.op
-    stage = "the driver" if fault.stage == "driver" else fault.stage
+    stage = {"driver": "the driver", "pre-passes": "mlir-opt"}.get(fault.stage, fault.stage)
     details = [
         SYMPTOMS.get(fault.symptom, fault.symptom) if len(failing.core) < 2 or not fault.is_value else ""
     ]

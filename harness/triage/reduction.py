@@ -76,11 +76,9 @@ class Reduction:
         self.items = tuple(dict.fromkeys(s.item for s in samples if s.item is not None)) or (0,)
 
     def steps(self) -> Steps[None]:
-        yield from self.simplify_recipe()
         if (yield from self.find_core()):
             yield from self.drop_ops()
             yield from self.simplify_core()
-            self.best.reduced = True
 
     def build(self, part: Slice) -> Case | None:
         case = Slicer(self.source, self.flow, self.values, part).build()

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from ...backends.lowering import after_pre_passes
 from ...backends.model import BadRequest, Recipe
-from ...backends.pipelines import index_width
+from ...backends.pipelines import index_width, passes
 from ..bench import Bench
 from ..cases import Case, computing_ops
 from ..oracle.judge import NotJudged, examine, judge, semantics_of
@@ -15,7 +15,8 @@ from .canonical import canonical_form
 from .identity import Failing
 from .reduction import Candidate, Reduction, Steps, same_fault
 
-MOST_ROUNDS = 40
+MOST_ROUNDS = 60
+MEANING_KEEPING_HELPERS = ("arith-expand", "canonicalize")
 
 
 @dataclass
@@ -27,14 +28,31 @@ class Pursuit:
     seconds: float = 0
 
     def steps(self) -> Steps[None]:
+        yield from self.reduction.simplify_recipe()
         yield from self.reduction.steps()
+        yield from self.expose_helpers()
         pass_at_fault = False
         if self.reduction.recipe.pre_passes and self.reduction.best.fault.stage != "pre-passes":
             pass_at_fault = yield from self.look_behind_passes()
         if self.reduction.best.is_lone_op and self.reduction.best.fault.kind != "hang":
             self.reduction = (yield from canonical_form(self.reduction)) or self.reduction
+        self.reduction.best.reduced = self.reduction.part is not None
         self.reduction.best.pass_at_fault = pass_at_fault
         self.reduction.best.right_at_64_bits = self.is_right_at_64_bits(self.reduction.best)
+
+    def expose_helpers(self) -> Steps[None]:
+        """An op may matter only because it brings a helper pass. With that as a pre-pass, the op can go."""
+        best, recipe = self.reduction.best, self.reduction.recipe
+        if recipe.pre_passes or recipe.pipeline or recipe.transform or not best.fault.is_value:
+            return
+        names = passes(self.bench.toolchain, recipe, best.outcome.case.program("kernel"))
+        if helpers := [name for name in MEANING_KEEPING_HELPERS if name in names]:
+            again = Reduction(
+                self.bench, Failing(best.outcome, best.fault, computing_ops(best.outcome.case.kernel))
+            )
+            if (yield from again.attempt_passes([helpers])):
+                yield from again.steps()
+                self.reduction = again
 
     def is_right_at_64_bits(self, failing: Failing) -> bool:
         outcome, case = failing.outcome, failing.outcome.case
