@@ -28,9 +28,10 @@ from ..cli.options import choices_of
 from ..cli.session import baseline_of, chosen_seed, record
 from ..outcomes import Lane
 from .archive import BadBundle, open_bundle, writing
+from .judging import PartRun
 from .making import Packed, Workplace, failed_probes, pack_campaign, set_up_for
 from .reducing import PackCandidates, ReduceHere, supersede
-from .running import PartRun, open_targets, run_parts
+from .running import open_targets, run_parts
 
 Files = dict[str, dict[str, str]]  # by finding, then by name
 
