@@ -61,7 +61,7 @@ def title_of(failing: Failing) -> str:
     ]
     if fault.is_value:
         details += [failing.trigger, *(f"{name} types" for name in failing.type_classes), *failing.special]
-    details += ["computed as if the index had 64 bits" * failing.right_at_64_bits]
+    details += ["computed as if the index had 64 bits" * failing.wide_index]
     details += ["workgroup memory" * bool(failing.outcome.case.kernel.workgroup)]
     details += [f"after {name}" for name in failing.pass_names]
     detail = "; ".join(filter(None, details))

@@ -55,7 +55,7 @@ class Failing:
     trigger: str = ""
     special: tuple[str, ...] = ()  # "constants" or "flags", if it takes them
     pass_at_fault: bool = False  # the pre-passes change the kernel's meaning, or fail by themselves
-    right_at_64_bits: bool = False  # the result is that of a 64-bit index, on a pipeline with a narrower one
+    wide_index: bool = False  # the result is that of a 64-bit index, on a pipeline with a narrower one
     reduced: bool = False
 
     @property
@@ -110,7 +110,7 @@ class Failing:
         if not fault.is_value:
             ops = (EMULATED,) if EMULATED in self.type_classes else ops
             return Identity(path, fault.kind, f"{fault.stage}: {fault.symptom}", ops)
-        if self.right_at_64_bits:
+        if self.wide_index:
             return Identity("", "wrong value", "", (), ("a 32-bit index",))
         if len(self.core) > 1 and "flags" in self.special and not self.pass_at_fault:
             # The flags of one op have leaked to its neighbours, whichever those are.

@@ -25,6 +25,7 @@ from ..outcomes import Fault, Outcome
 from .dataflow import Dataflow
 from .identity import Failing
 from .slicing import Slice, Slicer
+from .steering import links_of
 
 T = TypeVar("T")
 Candidate = tuple[Recipe, Case]
@@ -117,11 +118,11 @@ class Reduction:
             replace(op, operands=part.values_like(op.operands), results=part.values_like(op.results))
             for op in core
         ]
-        producers = [
-            self.flow.producer.get(value) for op in core if op.name in ELEMENTWISE for value in op.operands
-        ]
+        links = links_of(outcome.case.kernel)
+        names = {op.name for op in core if op.name in ELEMENTWISE}
         special = {
-            "constants": part.constants and any(op and op.name in CONSTANTS for op in producers),
+            "constants": part.constants
+            and any(source in CONSTANTS and user in names for source, user in links),
             "flags": part.flags and any("flags" in op.attrs for op in core),
         }
         self.best = Failing(
@@ -245,6 +246,7 @@ class Reduction:
 
     def simpler_parts(self, part: Slice) -> list[Slice]:
         parts = [replace(part, **{name: False}) for name in self.best.special]
+        parts += self.shortcuts(part) if len(self.best.core) > 1 else []
         if part.items is None:
             size = self.whole.items // int(np.prod(self.whole.grid))
             start = self.items[0] // size * size
@@ -269,6 +271,23 @@ class Reduction:
             parts += [replace(part, lane=lane) for lane in range(min(lanes, 4))]
             parts += self.retyped_parts(part)
         return parts
+
+    def shortcuts(self, part: Slice) -> list[Slice]:
+        """Without an op that a folder may remove anyway: its operand takes its place, or a constant does."""
+        parts: list[Slice] = []
+        for op in self.flow.sorted(part.ops):
+            if op.name in ELEMENTWISE and len(op.results) == 1:
+                rest = replace(part, ops=part.ops - {op})
+                sources = {value: self.flow.producer.get(value) for value in op.operands}
+                if all(source and source.name in CONSTANTS for source in sources.values()):
+                    parts.append(replace(rest, frozen=part.frozen | {op.result}))
+                alike = (
+                    v
+                    for v, source in sources.items()
+                    if v.any_type == op.result.any_type and source and source.name not in CONSTANTS
+                )
+                parts += [replace(rest, aliases=(*part.aliases, (op.result, value))) for value in alike]
+        return parts[:MOST_CANDIDATES]
 
     def retyped_parts(self, part: Slice) -> list[Slice]:
         originals = {e: None for op in self.flow.sorted(part.ops) for e in feature_of(op).elements}

@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from ...backends.lowering import after_pre_passes
 from ...backends.model import BadRequest, Recipe
 from ...backends.pipelines import index_width, passes
+from ...generators.catalogue.structure import CONSTANTS
+from ...generators.ir import Kernel
 from ..bench import Bench
 from ..cases import Case, computing_ops
 from ..oracle.judge import NotJudged, examine, judge, semantics_of
@@ -34,11 +36,14 @@ class Pursuit:
         pass_at_fault = False
         if self.reduction.recipe.pre_passes and self.reduction.best.fault.stage != "pre-passes":
             pass_at_fault = yield from self.look_behind_passes()
-        if self.reduction.best.is_lone_op and self.reduction.best.fault.kind != "hang":
+        best = self.reduction.best
+        # A NaN or a zero that goes wrong beside a constant may be a fault that the op's probe shows too.
+        incidental = best.special == ("constants",) and best.fault.symptom in ("nan", "zero-sign")
+        if (best.is_lone_op or (incidental and len(best.core) == 1)) and best.fault.kind != "hang":
             self.reduction = (yield from canonical_form(self.reduction)) or self.reduction
         self.reduction.best.reduced = self.reduction.part is not None
         self.reduction.best.pass_at_fault = pass_at_fault
-        self.reduction.best.right_at_64_bits = self.is_right_at_64_bits(self.reduction.best)
+        self.reduction.best.wide_index = self.takes_index_for_wide(self.reduction.best)
 
     def expose_helpers(self) -> Steps[None]:
         """An op may matter only because it brings a helper pass. With that as a pre-pass, the op can go."""
@@ -54,11 +59,14 @@ class Pursuit:
                 yield from again.steps()
                 self.reduction = again
 
-    def is_right_at_64_bits(self, failing: Failing) -> bool:
+    def takes_index_for_wide(self, failing: Failing) -> bool:
         outcome, case = failing.outcome, failing.outcome.case
         outputs = outcome.execution and outcome.execution.outputs
         if not outputs or not outcome.mismatch(failing.fault) or index_width(outcome.recipe) == 64:
             return False
+        on_index = any("index" in feature.elements for feature in failing.features)
+        if on_index and is_on_constants(case.kernel):
+            return True  # folded at 64 bits, and cut to 32 somewhere on the way
         try:
             verdict = judge(
                 case.kernel, case.inputs, outputs, semantics_of(self.bench.target(outcome.lane), 64)
@@ -98,6 +106,14 @@ class Pursuit:
             return None
         read[0].kernel.target_env = case.kernel.target_env
         return Case(read[0].kernel, case.inputs)
+
+
+def is_on_constants(kernel: Kernel) -> bool:
+    producers, ops = kernel.producers(), computing_ops(kernel)
+    sources = (producers.get(value) for op in ops for value in op.operands)
+    return all(op.operands for op in ops) and all(
+        one and (one in ops or one.name in CONSTANTS) for one in sources
+    )
 
 
 def reduce_together(bench: Bench, failings: list[Failing], deadline: float) -> list[tuple[Failing, float]]:

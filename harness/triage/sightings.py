@@ -144,10 +144,11 @@ def confirmed(bench: Bench, failing: Failing, lanes: Sequence[Lane], elsewhere: 
     """Tests the reproducer with processes of its own, as a user would. If it passes there, it is flaky."""
     lane, recipe, case = failing.outcome.lane, failing.outcome.recipe, failing.outcome.case
     (outcome,) = bench.test(lane, recipe, [case], alone=True)
-    fault = outcome.fault_like(failing.fault)
+    name, fault = failing.identity.id, same_fault(failing.fault, outcome)
     if fault:
         failing = replace(failing, outcome=outcome, fault=fault)
     record = record_of(failing, bench.toolchain, bench.target(lane), elsewhere)
+    record.finding.id = name  # a garbage value may look different each time
     record.finding.flaky = fault is None
     if fault:
         record.finding.blame = blame(bench, failing, lanes)

@@ -25,6 +25,8 @@ class Slice:
     launch: Launch
     items: tuple[int, ...] | None = None  # the source's work-items that the new ones stand for; None for all
     copied: Value | None = None  # a value to load and store, which is all that an empty slice does
+    aliases: tuple[tuple[Value, Value], ...] = ()  # a dropped op's result, and what replaces it
+    frozen: frozenset[Value] = frozenset()  # results of dropped ops that become constants, not inputs
     constants: bool = True  # otherwise elementwise ops get inputs in their place
     flags: bool = True
     retyped: tuple[tuple[str, str], ...] = ()
@@ -56,11 +58,18 @@ def converted(values: Array, source: str, target: str) -> Array:
     return wrap(Type(target).width, extreme).astype(dtype_of(target))
 
 
+def lanes_of(values: Array) -> tuple[int, ...]:
+    """As a constant holds them."""
+    values = np.ravel(values)
+    return tuple((values if values.dtype.kind == "i" else values.view(f"u{values.itemsize}")).tolist())
+
+
 class Slicer(Emitter):
     def __init__(self, source: Case, flow: Dataflow, values: dict[Value, Array], part: Slice) -> None:
         super().__init__(part.launch)
         self.source, self.flow, self.values, self.part = source, flow, values, part
         self.kept = flow.closure(part.ops)
+        self.aliases = dict(part.aliases)
         self.copies: dict[Value, Value] = {}
         self.arrays: dict[int, Array] = {}
         self.used: set[Value] = set()
@@ -122,7 +131,11 @@ class Slicer(Emitter):
         return self.copies[value]
 
     def operand(self, user: Op, value: Value) -> Value:
+        while value in self.aliases:
+            value = self.aliases[value]
         producer = self.flow.producer.get(value)
+        if value in self.part.frozen:
+            producer = Op("arith.constant", [], [value], {"value": lanes_of(self.traced(value)[0])})
         if producer and producer.name in CONSTANTS and (self.part.constants or user.name not in ELEMENTWISE):
             return self.literal(producer)
         if value not in self.copies:
@@ -140,12 +153,9 @@ class Slicer(Emitter):
         if isinstance(old, Type) and isinstance(new, Type) and new != old:
             lanes = attrs["value"]
             lanes = lanes if self.part.lane is None else [lanes[self.part.lane % len(lanes)]]
-            if old.is_float:
-                numbers = np.array(lanes, f"u{old.width // 8}").view(dtype_of(old.element))
-                numbers = converted(numbers, old.element, new.element).view(f"u{new.width // 8}")
-            else:
-                numbers = converted(np.array(lanes), old.element, new.element)
-            attrs["value"] = tuple(numbers.tolist())
+            bits = np.array(lanes, f"u{old.width // 8}" if old.is_float else np.int64)
+            numbers = bits.view(dtype_of(old.element)) if old.is_float else bits
+            attrs["value"] = lanes_of(converted(numbers, old.element, new.element))
         return self.value(constant.name if new == old else "arith.constant", [], new, **attrs)
 
     def outside(self, user: Op, value: Value) -> Value:
