@@ -2,7 +2,7 @@
 
     python benchmarks/blind_search.py RUN...
 
-A case counts as found if `gpudiff check` on it, with the run's toolchain, gives a finding whose id the run has.
+A case counts as found if the run has the id that `gpudiff check` gives it on the same toolchain.
 """
 
 import json

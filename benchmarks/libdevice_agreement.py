@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+
 from gpudiff.backends.model import Array, Binary, Param, Program, Recipe
 from gpudiff.backends.runtime import Call, Runtime
 

@@ -10,10 +10,11 @@ import tempfile
 import time
 from pathlib import Path
 
+from playwright.sync_api import sync_playwright
+
 from gpudiff.reports.folder import create_run_folder, render, save_finding, save_run
 from gpudiff.reports.merging import merge
 from gpudiff.reports.model import Cell, Finding, Moment, PathStats, Recipe, Run, Sample, Toolchain
-from playwright.sync_api import sync_playwright
 
 PATHS = ("vulkan", "opencl", "nvvm")
 TYPES = ("i1", "i8", "i16", "i32", "i64", "index", "f16", "bf16", "f32", "f64")

@@ -15,6 +15,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import psutil
+
 from gpudiff.harness.campaign.ledger import Ledger
 from gpudiff.harness.campaign.memory import Memory
 from gpudiff.harness.campaign.planner import Budget, Planner

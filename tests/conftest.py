@@ -73,7 +73,7 @@ def gpudiff(tmp_path):
 
 @pytest.fixture
 def planted(tmp_path):
-    """A prefix whose `tool` runs Python on `text` before and after the real one. `arguments` are the tool's."""
+    """A prefix whose `tool` runs Python on `text` and `arguments`, before and after the real one."""
     numbers = count()
 
     def plant(tool="mlir-opt", before="", after=""):

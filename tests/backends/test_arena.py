@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+
 from gpudiff.backends.arena import GUARD, Arena
 from gpudiff.backends.model import Binary, Launch, Param, Program
 from gpudiff.backends.runtime import Refused

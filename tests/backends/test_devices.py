@@ -10,6 +10,7 @@ from dataclasses import replace
 import numpy as np
 import psutil
 import pytest
+
 from gpudiff.backends import supervisor
 from gpudiff.backends.devices import Device, list_devices, paths_of
 from gpudiff.backends.joining import open_library

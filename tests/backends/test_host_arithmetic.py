@@ -8,6 +8,7 @@ from fractions import Fraction
 import ml_dtypes
 import numpy as np
 import pytest
+
 from gpudiff.backends.model import Binary, Param, Program
 from gpudiff.backends.nvvm.host import HostRuntime
 from gpudiff.backends.runtime import Call, Refused

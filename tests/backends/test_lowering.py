@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+
 from gpudiff.backends import spirv
 from gpudiff.backends.lowering import after_pre_passes, lower
 from gpudiff.backends.mlir_opt import MalformedProgram

@@ -9,6 +9,7 @@ import sys
 
 import numpy as np
 import pytest
+
 from gpudiff.backends.lowering import lower
 from gpudiff.backends.model import Binary, CannotTest, Param, Program, Recipe
 from gpudiff.backends.nvvm.cuda import CudaRuntime, cuda_devices

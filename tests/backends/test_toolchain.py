@@ -12,6 +12,7 @@ import tarfile
 import threading
 
 import pytest
+
 from gpudiff.backends import toolchain
 from gpudiff.backends.fetch import Part, fetch, fetch_unless_stand_in
 from gpudiff.backends.model import BadRequest, CannotTest

@@ -4,6 +4,7 @@ import sys
 
 import psutil
 import pytest
+
 from gpudiff.backends import tools
 from gpudiff.backends.failures import failure_of, symptom_of
 from gpudiff.backends.model import BadRequest, CannotTest

@@ -3,6 +3,7 @@ import json
 
 import numpy as np
 import pytest
+
 from gpudiff.generators import arrays
 from gpudiff.generators.arrays import BadInputs, from_json, from_npz, to_json
 from gpudiff.generators.types import F32, I32, INDEX, MemRef, Opaque, Type, dtype_of

@@ -3,6 +3,7 @@ import subprocess
 import sys
 
 import pytest
+
 from gpudiff.generators.codec import decode_kernel, encode_kernel
 from gpudiff.generators.ir import Block, Kernel, Op, Value
 from gpudiff.generators.printing import print_module

@@ -4,6 +4,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+
 from gpudiff.backends.model import BadRequest
 from gpudiff.backends.toolchain import obtainable_releases, open_toolchain
 from gpudiff.generators.printing import print_kernel, print_module

@@ -3,6 +3,7 @@
 import subprocess
 
 import pytest
+
 from gpudiff.backends.toolchain import obtainable_releases, open_toolchain
 from gpudiff.generators.catalogue import ELEMENTWISE
 from gpudiff.generators.catalogue.spec import FASTMATH

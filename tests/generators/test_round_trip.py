@@ -4,6 +4,7 @@ import json
 from random import Random
 
 import pytest
+
 from gpudiff.backends.toolchain import obtainable_releases, open_toolchain
 from gpudiff.generators.catalogue import ELEMENTWISE
 from gpudiff.generators.codec import decode_kernel, encode_kernel

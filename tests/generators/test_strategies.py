@@ -4,6 +4,8 @@ from random import Random
 
 import numpy as np
 import pytest
+from hypothesis import find, settings
+
 from gpudiff.backends.model import Target
 from gpudiff.backends.toolchain import obtainable_releases, open_toolchain
 from gpudiff.generators.catalogue import ELEMENTWISE, OP_NAMES
@@ -17,7 +19,6 @@ from gpudiff.generators.strategies.language import features_on
 from gpudiff.generators.strategies.matrices import MATRIX_OPS, matrix_features, matrix_launch
 from gpudiff.generators.types import I32, Type
 from gpudiff.harness.oracle.judge import examine, semantics_of
-from hypothesis import find, settings
 
 LAUNCH = Launch((2, 1, 1), (16, 2, 1))
 FLAGGED = frozenset(name for name, spec in ELEMENTWISE.items() if spec.flags)

@@ -12,6 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+
 from gpudiff.backends.model import Target
 from gpudiff.harness.bundles import archive
 from gpudiff.harness.bundles.parts import load_part

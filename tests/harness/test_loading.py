@@ -3,6 +3,7 @@ import sys
 
 import numpy as np
 import pytest
+
 from gpudiff.backends.model import BadRequest, CannotTest
 from gpudiff.backends.toolchain import Toolchain, open_toolchain
 from gpudiff.harness.loading import MAX_FILE_BYTES, kernels_from_text, load_inputs, load_kernels

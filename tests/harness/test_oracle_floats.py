@@ -7,6 +7,7 @@ from fractions import Fraction
 import mpmath as mp
 import numpy as np
 import pytest
+
 from gpudiff.generators.catalogue import ELEMENTWISE
 from gpudiff.generators.inputs import Fill, fill_arrays
 from gpudiff.generators.types import FLOAT_DTYPES

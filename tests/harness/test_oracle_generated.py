@@ -8,6 +8,7 @@ from random import Random
 import llvmlite.binding as llvm
 import numpy as np
 import pytest
+
 from gpudiff.backends.toolchain import open_toolchain
 from gpudiff.generators.catalogue import ELEMENTWISE
 from gpudiff.generators.emitting import Launch

@@ -6,6 +6,7 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
+
 from gpudiff.generators.catalogue.integers import INDEX_TWINS, INTEGER_OPS
 from gpudiff.generators.inputs import edges, random_integers
 from gpudiff.generators.ir import Block, Kernel, Op, Value

@@ -4,6 +4,7 @@ from functools import cache
 
 import numpy as np
 import pytest
+
 from gpudiff.backends.toolchain import open_toolchain
 from gpudiff.harness.loading import kernels_from_text
 from gpudiff.harness.oracle.judge import (

@@ -90,8 +90,11 @@ def test_a_fault_in_a_pre_pass_is_blamed_on_that_pass_once(gpudiff, planted):
 
 
 def test_a_wrong_value_from_llc_is_not_blamed_on_mlir(gpudiff, planted):
-    swap = 'text = b"".join(bytes([129, 0, 5, 0]) if w == bytes([133, 0, 5, 0]) else w for w in re.findall(b"(?s)....", done.stdout)).decode("latin-1")'  # OpFMul to OpFAdd
-    prefix = planted("llc", after=f'if "spirv" in arguments: {swap}')
+    multiply_to_add = """
+    words = re.findall("(?s)....", text) if "spirv" in arguments else [text]
+    text = "".join("\\x81\\0\\5\\0" if word == "\\x85\\0\\5\\0" else word for word in words)
+    """
+    prefix = planted("llc", after=multiply_to_add)
     (finding,) = gpudiff("check", MULTIPLY, "--mlir", prefix, "--path", "opencl").findings
     assert "run on the host, is right" in finding["blame"]["evidence"][0]
     # Whether the backend can be told from the driver depends on whether a second device has been fetched.
@@ -127,8 +130,12 @@ def test_a_fault_that_takes_two_kernels_is_reported_with_both(gpudiff, planted):
 
 
 def test_a_failure_that_does_not_repeat_is_flaky(gpudiff, planted, tmp_path):
-    once = f'if "arith.mulf" in text and not os.path.exists({str(tmp_path / "seen")!r}): os.mkdir({str(tmp_path / "seen")!r}); text = text.replace("arith.mulf", "arith.addf")'
-    ended = gpudiff("check", MULTIPLY, "--mlir", planted(before=on_path("nvvm", once)), "--path", "nvvm")
+    once = f"""
+    if "convert-gpu-to-nvvm" in arguments and "arith.mulf" in text and not os.path.exists("{tmp_path}/seen"):
+        os.mkdir("{tmp_path}/seen")
+        text = text.replace("arith.mulf", "arith.addf")
+    """
+    ended = gpudiff("check", MULTIPLY, "--mlir", planted(before=once), "--path", "nvvm")
     assert ended.status == 1 and [finding["flaky"] for finding in ended.findings] == [True]
 
 
@@ -153,7 +160,8 @@ def test_a_baseline_hides_its_own_fault_and_no_other_in_the_op(gpudiff, planted,
         "--path",
         "vulkan",
         "--ops",
-        "arith.xori", "--types",
+        "arith.xori",
+        "--types",
         "i32",
         "--kernels",
         4,

@@ -1,4 +1,5 @@
 import pytest
+
 from gpudiff.reports.folder import create_run_folder, save_finding, save_run
 from gpudiff.reports.model import (
     Blame,

@@ -1,4 +1,5 @@
 import pytest
+
 from gpudiff.reports.baseline import apply_baseline, load_baseline, update_baseline
 from gpudiff.reports.folder import BadFolder
 from gpudiff.reports.model import Recipe

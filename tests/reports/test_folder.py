@@ -6,6 +6,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+
 from gpudiff.reports.folder import (
     BadFolder,
     create_run_folder,

@@ -2,10 +2,11 @@ import math
 import shutil
 
 import pytest
+from playwright.sync_api import expect, sync_playwright
+
 from gpudiff.reports.bug_report import bug_report
 from gpudiff.reports.folder import render
 from gpudiff.reports.model import Cell, Change, Comparison, Moment, PathStats, Sample, WrongMap
-from playwright.sync_api import expect, sync_playwright
 
 
 @pytest.fixture(scope="module")

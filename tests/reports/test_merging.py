@@ -1,6 +1,7 @@
 import shutil
 
 import pytest
+
 from gpudiff.reports.folder import BadFolder, exit_status, load_finding, load_run, save_run
 from gpudiff.reports.merging import merge
 from gpudiff.reports.model import Cell, Moment, Toolchain

@@ -3,13 +3,14 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
+from markdown_it import MarkdownIt
+
 from gpudiff.reports.bug_report import bug_report
 from gpudiff.reports.junit import junit_xml
 from gpudiff.reports.markdown import job_summary
 from gpudiff.reports.model import Blame, Cell, Sample
 from gpudiff.reports.terminal import Progress, print_summary
 from gpudiff.reports.wording import visible
-from markdown_it import MarkdownIt
 
 MARKDOWN = MarkdownIt("commonmark").enable("table")
 
