@@ -9,14 +9,19 @@ import subprocess
 import sys
 import zipfile
 from dataclasses import replace
+from itertools import count
 from pathlib import Path
 
 import pytest
 
+from gpudiff.backends.devices import Device
 from gpudiff.backends.model import Target
+from gpudiff.backends.toolchain import open_toolchain
 from gpudiff.harness.bundles import archive
+from gpudiff.harness.bundles.judging import PartRun
 from gpudiff.harness.bundles.parts import load_part
 from gpudiff.harness.bundles.targets import BUILT_IN, TargetFile, shortfalls
+from gpudiff.harness.campaign.workers import BENCHES, Tools
 
 GPUDIFF = Path(sys.executable).with_name("gpudiff")
 INTEGERS = ("--ops", "arith.xori,arith.andi,arith.ori", "--types", "i32", "--pipeline", "default")
@@ -147,6 +152,27 @@ def test_an_op_that_brings_the_driver_down_is_withheld_after_its_probe(planted, 
     with_xor = sum("arith.xori" in job.launch.program.ops for job in jobs_in(file, "kernels"))
     stats = result["paths"]["nvvm"]
     assert with_xor and (stats["withheld"], stats["executed"]) == (with_xor, 12 - with_xor)
+
+
+@pytest.mark.parametrize("steady", [True, False])
+def test_a_kernel_that_is_wrong_only_in_company_is_flaky_if_it_varies(healthy, monkeypatch, steady):
+    real, runs = Device.run, count(1)
+
+    def spoiling(device, launches):
+        executions = real(device, launches)
+        if len(launches) > 1:
+            executions[0].outputs[-1] = executions[0].outputs[-1] ^ (1 if steady else next(runs))
+        return executions
+
+    monkeypatch.setattr(Device, "run", spoiling)
+    manifest = archive.open_bundle(healthy)
+    part = next(part.sha256 for part in manifest.parts if part.purpose == "kernels")
+    task = PartRun(healthy, open_toolchain(None), {"vulkan": manifest.targets[0]}, [], part)
+    ran = task.perform()
+    BENCHES.open.pop(Tools(str(healthy))).close()
+    assert (ran.cleared, {sighting.draft.flaky for sighting in ran.sightings}) == (
+        (1, set()) if steady else (0, {True})
+    )
 
 
 def test_cooperative_matrices_run_in_the_shapes_that_the_device_printed(tmp_path):
