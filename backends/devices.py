@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Self
 
+from . import effort
 from .arena import Arena, room_for
 from .drivers import DRIVERS
 from .model import BadRequest, Binary, CannotTest, Execution, Failure, Launch, Target
@@ -87,6 +88,7 @@ class Device:
         outcome = self._attempt(batch, patient=len(batch) == 1)
         if not isinstance(outcome, Failure):
             return outcome
+        effort.spend(effort.TIME_OUT if outcome.kind == "hang" else effort.DRIVER_RUN)
         if len(batch) == 1:
             return [Execution(failure=outcome)]
         # A crash or hang costs a new worker, so those are narrowed in fewer steps.

@@ -12,6 +12,7 @@ from typing import Literal
 
 import psutil
 
+from . import effort
 from .model import BadRequest, CannotTest
 
 HANG_SECONDS_VARIABLE = "GPUDIFF_HANG_SECONDS"
@@ -85,6 +86,7 @@ def run_tool(command: list[str], source: bytes, seconds: float, folder: str | No
         ) from error
     if not ran.ok and not ran.exceeded:
         _blame_machine(command[0], ran)
+    effort.spend(effort.TIME_OUT if ran.exceeded else effort.TOOL_RUN)
     return ran
 
 

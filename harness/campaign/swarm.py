@@ -44,7 +44,7 @@ VARIANT_SHARE = 0.5
 VECTOR_SHARE = 0.35
 MATRIX_SHARE = 0.03
 MATRIX_BATCH_SIZE = 48
-VECTOR_BATCH_SIZE = 256  # drivers take twice as long over such kernels
+MIXED_BATCH_SIZE = 224  # where the language is wide, more swarms find more than cheaper kernels do
 ONE_PATH_SHARE = 0.2  # for the ops that the other paths lack
 ISOLATED_SHARE = 1 / 16  # batches in which each kernel has a module of its own, as neighbours can hide faults
 # The chance that a batch has a dialect's ops at all. Most need a helper pass, which splits the batch.
@@ -144,7 +144,11 @@ class Swarm:
             flags=frozenset(set.intersection(*flagged)),
         )
         isolate = faulty or rng.random() < ISOLATED_SHARE
-        most = VECTOR_BATCH_SIZE if any(feature.type.shape for feature in features) else sys.maxsize
+        most = (
+            sys.maxsize
+            if all(f.op in ELEMENTWISE and not f.type.shape for f in self.selection.features)
+            else MIXED_BATCH_SIZE
+        )
         return Plan(profile, {lane: recipes[lane] for lane in lanes}, isolate, faulty, most)
 
     def base_support(self, lane: Lane) -> Support:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
 
+from ...backends.effort import Exhausted, at_most
 from ...backends.model import Recipe
 from ...generators.catalogue import ELEMENTWISE
 from ...generators.emitting import Launch
@@ -23,6 +24,8 @@ from .support import Probed
 from .swarm import Plan
 
 EVERY_16_BIT_VALUE = Launch((1024, 1, 1), (64, 1, 1))
+BATCH_EFFORT = 250
+SAMPLE_SIZE = 32
 FOLLOWED_PER_SIGNATURE = 2  # further kernels of a batch that fail alike are counted with the last
 
 
@@ -152,15 +155,22 @@ class Batch(NamedTuple):
                 for case, lessons in zip(cases, repeats)
                 if recipe and not any(lesson.applies(recipe) for lesson in lessons)
             ]
-            result.stats_of(lane).withheld += len(cases) - len(sent)
-            if recipe:
-                outcomes = bench.test(lane, recipe, sent, isolate=self.plan.isolate, tolerated=self.tolerated)
-                for outcome in outcomes:
-                    result.take(outcome)
-                result.sightings += sightings_in(bench, outcomes)
+            outcomes = self.test(bench, lane, recipe, sent) if recipe else []
+            result.stats_of(lane).withheld += len(cases) - len(outcomes)
+            for outcome in outcomes:
+                result.take(outcome)
+            result.sightings += sightings_in(bench, outcomes)
         for sighting in result.sightings:
             sighting.batch = partial(neighbours, self.plan.profile, self.seed, self.size, sighting.case.text)
         return result
+
+    def test(self, bench: Bench, lane: Lane, recipe: Recipe, cases: list[Case]) -> list[Outcome]:
+        """A batch that is full of failures is not worth taking apart. A few of its kernels show the fault."""
+        try:
+            with at_most(BATCH_EFFORT if len(cases) > SAMPLE_SIZE else None):
+                return bench.test(lane, recipe, cases, isolate=self.plan.isolate, tolerated=self.tolerated)
+        except Exhausted:
+            return bench.test(lane, recipe, cases[:SAMPLE_SIZE], isolate=True, tolerated=self.tolerated)
 
 
 class Triage(NamedTuple):

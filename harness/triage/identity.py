@@ -118,7 +118,7 @@ class Failing:
         if self.is_lone_op and "rounding" in self.core[0].attrs:  # each mode shows on other inputs and types
             return Identity(path, fault.kind, "", ops, ("a rounding mode",))
         needs = (*self.type_classes, *(self.pass_names if self.pass_at_fault else ()))
-        if len(self.core) > 1 and EMULATED in needs and not self.pass_at_fault:
+        if not self.is_lone_op and EMULATED in needs and not self.pass_at_fault:
             # One op leaves stray bits above the width and the next reads them: any pair of many will do.
             return Identity(path, "wrong value", "", (), (EMULATED,))
         # No probe settles the inputs of these, so how the error shows is an accident.

@@ -1,0 +1,32 @@
+"""A limit on the search for the kernels that make a batch fail.
+
+It counts processes and driver calls, not seconds, so that it strikes at the same point on every machine.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+TOOL_RUN, DRIVER_RUN, TIME_OUT = 1, 4, 60
+
+_left: ContextVar[int | None] = ContextVar("effort", default=None)
+
+
+class Exhausted(Exception):
+    pass
+
+
+@contextmanager
+def at_most(effort: int | None) -> Iterator[None]:
+    token = _left.set(effort)
+    try:
+        yield
+    finally:
+        _left.reset(token)
+
+
+def spend(effort: int) -> None:
+    if (left := _left.get()) is not None:
+        if left < effort:
+            raise Exhausted
+        _left.set(left - effort)
