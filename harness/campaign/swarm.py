@@ -41,6 +41,7 @@ PASSES = (
 )  # fmt: skip
 PLAIN_SHARE, CANONICAL_SHARE = 0.4, 0.4  # the other batches get a random sequence of passes
 VARIANT_SHARE = 0.5
+VARIANT_WEIGHTS = {"canonicalize": 5}  # it brings a whole dialect's rewrites, which probes cannot reach
 VECTOR_SHARE = 0.35
 MATRIX_SHARE = 0.03
 MATRIX_BATCH_SIZE = 48
@@ -185,7 +186,9 @@ class Swarm:
         probed = (other for (at, other), support in self.supports.items() if at == lane and support.known)
         others = [other.variant for other in probed if other.variant != recipe.variant]
         if others and rng.random() < VARIANT_SHARE:
-            recipe = replace(recipe, variant=rng.choice(others))
+            recipe = replace(
+                recipe, variant=rng.choices(others, [VARIANT_WEIGHTS.get(name, 1) for name in others])[0]
+            )
         return recipe if pre_passes is None else replace(recipe, pre_passes=pre_passes)
 
     def test_for(
