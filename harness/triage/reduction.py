@@ -16,7 +16,7 @@ from ...generators.catalogue import ELEMENTWISE
 from ...generators.catalogue.structure import CONSTANTS, PLUMBING
 from ...generators.emitting import STORABLE, Launch
 from ...generators.features import feature_of
-from ...generators.ir import Op
+from ...generators.ir import Op, Value
 from ...generators.types import MemRef, Type
 from ..bench import Bench
 from ..cases import Case, computing_ops
@@ -273,21 +273,23 @@ class Reduction:
         return parts
 
     def shortcuts(self, part: Slice) -> list[Slice]:
-        """Without an op that a folder may remove anyway: its operand takes its place, or a constant does."""
+        """Without an op that a folder may remove anyway: a constant takes its place, or an earlier value."""
         parts: list[Slice] = []
         for op in self.flow.sorted(part.ops):
             if op.name in ELEMENTWISE and len(op.results) == 1:
                 rest = replace(part, ops=part.ops - {op})
-                sources = {value: self.flow.producer.get(value) for value in op.operands}
-                if all(source and source.name in CONSTANTS for source in sources.values()):
-                    parts.append(replace(rest, frozen=part.frozen | {op.result}))
-                alike = (
-                    v
-                    for v, source in sources.items()
-                    if v.any_type == op.result.any_type and source and source.name not in CONSTANTS
-                )
-                parts += [replace(rest, aliases=(*part.aliases, (op.result, value))) for value in alike]
-        return parts[:MOST_CANDIDATES]
+                parts.append(replace(rest, frozen=part.frozen | {op.result}))
+                for link in (op, *(source for source in self.flow.sources(op) if source in part.ops)):
+                    parts += [
+                        replace(rest, ops=rest.ops - {link}, aliases=(*part.aliases, (op.result, value)))
+                        for value in link.operands
+                        if value.any_type == op.result.any_type and self.is_computed(value)
+                    ]
+        return [one for one in parts if one.ops][:MOST_CANDIDATES]
+
+    def is_computed(self, value: Value) -> bool:
+        producer = self.flow.producer.get(value)
+        return producer is not None and producer.name not in PLUMBING
 
     def retyped_parts(self, part: Slice) -> list[Slice]:
         originals = {e: None for op in self.flow.sorted(part.ops) for e in feature_of(op).elements}
