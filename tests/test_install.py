@@ -41,6 +41,8 @@ def test_an_install_fuzzes_from_another_folder(kind, tmp_path):
     run(
         site / "bin/gpudiff",
         "fuzz",
+        "--seed",
+        "1",
         "--kernels",
         "8",
         "--ops",

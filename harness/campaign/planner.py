@@ -128,7 +128,7 @@ class Planner:
             if name in self.ledger.findings and self.ledger.findings[name].symptom not in self.tolerated
             for lesson in some
         ]
-        plan = self.swarm.plan(Random(seed), lessons)
+        plan = self.swarm.plan(Random(seed), lessons, first=not self.memory.batches)
         if plan is None:
             return None
         size = min(most, FIRST_BATCH_SIZE << min(self.memory.batches, 8), plan.most_kernels)

@@ -75,14 +75,16 @@ class Swarm:
     passes: Sequence[str]  # those to draw from; none if the user chose
     every_path: bool = False  # send each kernel to all lanes, as the benchmark must
 
-    def plan(self, rng: Random, lessons: list[Lesson]) -> Plan | None:
+    def plan(self, rng: Random, lessons: list[Lesson], first: bool) -> Plan | None:
         """None if nothing probed so far can run. Known faults are avoided while that leaves anything."""
         matrices = self.matrix_plans(rng)
-        if matrices and (rng.random() < MATRIX_SHARE or not self.selection.features):
+        if matrices and ((rng.random() < MATRIX_SHARE and not first) or not self.selection.features):
             return rng.choice(matrices)
         if not self.selection.features:
             return None
-        attempts = (self.attempt(rng, lessons, faulty) for faulty in [False] * TRIES + [True] * TRIES)
+        # The first batch is for every lane if it can be, so that the shortest run leaves none out.
+        ways = [(False, True)] * first + [(False, self.every_path), (True, self.every_path)]
+        attempts = (self.attempt(rng, lessons, *way) for way in ways for _ in range(TRIES))
         return next(filter(None, attempts), None)
 
     def matrix_plans(self, rng: Random) -> list[Plan]:
@@ -102,7 +104,7 @@ class Swarm:
                 )
         return plans
 
-    def attempt(self, rng: Random, lessons: list[Lesson], faulty: bool) -> Plan | None:
+    def attempt(self, rng: Random, lessons: list[Lesson], faulty: bool, every_path: bool) -> Plan | None:
         candidates = self.draw_types(rng)
         chosen = [feature for feature in candidates if feature in self.selection.selected]
         pre_passes = self.draw_passes(rng)
@@ -114,12 +116,14 @@ class Swarm:
         # A lane joins if it can do something with each of the types that any lane can.
         types = {lane: {feature.type for feature in chosen if feature in usable[lane]} for lane in usable}
         most = max(map(len, types.values()))
-        lanes = [lane for lane in usable if len(types[lane]) == most or self.every_path]
+        lanes = [lane for lane in usable if len(types[lane]) == most or every_path]
         idle = [lane for lane in usable if not self.has_work(lane) and self.has_work(lane, faulty=True)]
         if idle and not faulty and rng.random() < 1 / len(usable):
-            return self.attempt(rng, lessons, True)
-        if rng.random() < ONE_PATH_SHARE and not self.every_path:
-            lanes = [rng.choice([lane for lane in usable if types[lane]] or lanes)]
+            return self.attempt(rng, lessons, True, every_path)
+        shared = set.intersection(*(usable[lane] for lane in lanes))
+        richer = [lane for lane in usable if types[lane] and usable[lane] - shared]
+        if richer and not every_path and rng.random() < ONE_PATH_SHARE:
+            lanes = [rng.choice(richer)]
         supported = frozenset(set.intersection(*(usable[lane] for lane in lanes)))
         launch = rng.choices(list(LAUNCHES), list(LAUNCHES.values()))[0]
         sizes = {self.targets[lane].subgroup_size for lane in lanes}

@@ -78,7 +78,7 @@ def test_a_run_that_is_cut_short_loses_nothing_and_leaves_nothing(ending, comman
 def test_a_corpus_brings_back_findings_and_coverage(gpudiff):
     first = gpudiff("fuzz", *FAULTY, "--kernels", 30, "--corpus", "corpus").run
     other_ops = ("--path", "vulkan", "--ops", "arith.ori", "--types", "i32", "--pipeline", "default")
-    second = gpudiff("fuzz", *other_ops, "--kernels", 5, "--corpus", "corpus").run
+    second = gpudiff("fuzz", *other_ops, "--seed", 1, "--kernels", 5, "--corpus", "corpus").run
     assert [one["id"] for one in second["findings"]] == [one["id"] for one in first["findings"]] != []
     assert second["timeline"][-1]["covered"] > first["timeline"][-1]["covered"]
 

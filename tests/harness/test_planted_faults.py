@@ -157,6 +157,8 @@ def test_a_baseline_hides_its_own_fault_and_no_other_in_the_op(gpudiff, planted,
     baseline.write_text(baseline.read_text().replace("arith.remsi %", "arith.addi %"))
     mended = gpudiff(
         "fuzz",
+        "--seed",
+        1,
         "--path",
         "vulkan",
         "--ops",
