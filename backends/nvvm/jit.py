@@ -16,7 +16,7 @@ from ..toolchain import cache_dir, libdevice
 from .retarget import HostModule
 
 SOURCES = Path(__file__).parent
-HANDWRITTEN = ("scheduler.ll", "numerics.ll")
+IR_FILES = ("scheduler.ll", "numerics.ll")
 GENERATORS = ("exact.py", "jit.py", "ptx.py", "retarget.py", "snippets.py", "workitems.py")
 
 
@@ -73,12 +73,12 @@ class Jit:
         """libdevice, the scheduler and the numerics, compiled once for each version of what shapes them."""
         bitcode = libdevice().read_bytes()
         key = hashlib.sha256(f"{llvmlite.__version__} {self._triple}".encode() + bitcode)
-        for name in HANDWRITTEN + GENERATORS:
+        for name in IR_FILES + GENERATORS:
             key.update((SOURCES / name).read_bytes())
         path = cache_dir() / "host" / f"{key.hexdigest()[:24]}.o"
         if not path.exists():
-            handwritten = [(SOURCES / name).read_text() for name in HANDWRITTEN]
-            code = self._compile([*handwritten, _host_libdevice(bitcode)])
+            fixed = [(SOURCES / name).read_text() for name in IR_FILES]
+            code = self._compile([*fixed, _host_libdevice(bitcode)])
             path.parent.mkdir(parents=True, exist_ok=True)
             with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as draft:
                 draft.write(code)
