@@ -1,9 +1,11 @@
 """Keeps the workers busy until the budget is spent."""
 
+import traceback
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, wait
 
-from ...backends.model import CannotTest
+from ...backends.model import BadRequest, CannotTest
 from ...reports.model import Moment
+from ..triage.sightings import as_drafted
 from .planner import Planner
 from .tasks import Batch, Result, Survey, Triage
 from .workers import Task, perform
@@ -12,6 +14,7 @@ POLL_SECONDS = 0.5
 SAVE_SECONDS = 3
 GRACE_SECONDS, LONGEST_GRACE_SECONDS = 2.5, 180
 MOST_MOMENTS = 400
+MOST_ERRORS = 10
 ACTIVITIES = {Batch: "fuzzing", Survey: "probing", Triage: "reducing"}
 
 
@@ -40,7 +43,7 @@ def run_campaign(planner: Planner, executor: Executor, slots: int) -> None:
                 return
             awaited = list(out)[:1] if planner.budget.seconds is None else out
             for future in wait(awaited, POLL_SECONDS, FIRST_COMPLETED).done:
-                planner.absorb(out.pop(future), future.result())
+                collect(planner, out.pop(future), future)
             activities = dict.fromkeys(ACTIVITIES.get(type(task), "replaying") for task in out.values())
             ledger.progress.update(ledger.run, ", ".join(activities))
             if ledger.seconds > saved + SAVE_SECONDS:
@@ -54,6 +57,21 @@ def run_campaign(planner: Planner, executor: Executor, slots: int) -> None:
         ledger.file_untriaged(planner.backlog.in_triage + planner.backlog.waiting)
         describe_support(planner)
         checkpoint(planner)
+
+
+def collect(planner: Planner, task: Task, future: Future[Result]) -> None:
+    """A fault of our own in one task fails the run, but need not cost the rest of the night."""
+    error, errors = future.exception(), planner.ledger.run.errors
+    fatal = (
+        isinstance(error, CannotTest | BadRequest | OSError | BrokenExecutor) or len(errors) >= MOST_ERRORS
+    )
+    if error is None or fatal or not isinstance(task, Batch | Triage):
+        planner.absorb(task, future.result())
+        return
+    traceback.print_exception(error)
+    errors.append(f"A fault in gpudiff itself: {error!r}"[:500])
+    if isinstance(task, Triage):
+        planner.absorb(task, Result(conclusions=list(map(as_drafted, task.sightings))))
 
 
 def checkpoint(planner: Planner) -> None:

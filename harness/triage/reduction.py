@@ -17,7 +17,7 @@ from ...generators.catalogue.structure import CONSTANTS, PLUMBING
 from ...generators.emitting import STORABLE, Launch
 from ...generators.features import feature_of
 from ...generators.ir import Op, Value
-from ...generators.types import MemRef, Type
+from ...generators.types import I1, MemRef, Type
 from ..bench import Bench
 from ..cases import Case, computing_ops
 from ..oracle.judge import NotJudged, examine, trace
@@ -51,6 +51,8 @@ def same_fault(wanted: Fault, outcome: Outcome) -> Fault | None:
 
 
 def is_well_typed(op: Op) -> bool:
+    if op.name == "scf.if":
+        return op.operands[0].type == I1
     if op.name not in ELEMENTWISE or "verbatim" in op.attrs:
         return True
     feature, form = feature_of(op), ELEMENTWISE[op.name].form
