@@ -108,6 +108,7 @@ class Device:
         """The launches that it takes to fail together; none if the failure does not come again."""
 
         def fails(launches: list[Launch], patient: bool = False) -> bool:
+            effort.spend(effort.DRIVER_RUN)
             outcome = self._attempt(launches, patient)
             return isinstance(outcome, Failure) and outcome.symptom == failure.symptom
 

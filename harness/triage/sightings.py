@@ -171,7 +171,7 @@ def not_alone(bench: Bench, sighting: Sighting, deadline: float) -> Conclusion:
     if failing is None:
         sighting.draft.flaky = True
         return as_drafted(sighting)
-    size = len(company) // 2
+    size = 0 if sighting.fault.company else len(company) // 2  # a backend has reduced its own already
     while size and time.time() < deadline:
         rests = (company[:start] + company[start + size :] for start in range(0, len(company), size))
         smaller = next(filter(None, (together(rest) for rest in rests if time.time() < deadline)), None)
