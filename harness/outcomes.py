@@ -56,6 +56,11 @@ class Outcome:
     faults: list[Fault] = field(default_factory=list)
     refusal: Failure | None = None
 
+    @property
+    def spoiled(self) -> bool:
+        """The driver failed only on this kernel joined with others, which is not the compiler's doing."""
+        return bool(self.execution and self.execution.failure and self.execution.failure.company)
+
     def fault_like(self, wanted: Fault) -> Fault | None:
         return next((fault for fault in self.faults if fault.signature == wanted.signature), None)
 
@@ -73,6 +78,8 @@ class Outcome:
             stats.failed += 1
         elif self.refusal:
             stats.unsupported += 1
+        elif self.spoiled:
+            stats.withheld += 1
 
 
 def value_fault(mismatch: Mismatch) -> Fault:
@@ -95,7 +102,7 @@ def assess(outcome: Outcome, target: Target, cases: dict[str, Case], measure: bo
     explained = bool(outcome.faults) or is_invalid(lowered)
     failures = [f for f in lowered.failures if not outcome.faults or f.stage in ("pre-passes", "mlir-opt")]
     # Even a rule that changes no value can bring a driver down.
-    if execution and execution.failure and not explained and not lowered.failures:
+    if execution and execution.failure and not explained and not lowered.failures and not outcome.spoiled:
         failures.append(execution.failure)
     for failure in failures:
         if failure.kind == "unsupported":

@@ -116,10 +116,9 @@ class Failing:
             # The flags of one op have leaked to its neighbours, whichever those are.
             return Identity(path, "wrong value", "", (), ("flags",))
         if self.pass_at_fault and any("range" in name for name in self.pass_names):
-            # The ops before the last only give its operands a range, which any of many would.
-            return Identity(
-                path, "wrong value", "", (self.core[-1].name,) if self.core else (), self.pass_names
-            )
+            # Such a pass treats ops alike, but for shifts, whose count must fit too. Other ops give the range.
+            shifts = any(".sh" in op.name for op in self.core[-1:])
+            return Identity(path, "wrong value", "shift" * shifts, (), self.pass_names)
         if self.is_lone_op and "rounding" in self.core[0].attrs:  # each mode shows on other inputs and types
             return Identity(path, fault.kind, "", ops, ("a rounding mode",))
         needs = (*self.type_classes, *(self.pass_names if self.pass_at_fault else ()))
