@@ -50,7 +50,8 @@ def wrong_patterns(conversions: list[Conversion]) -> Iterator[tuple[Conversion, 
     for conversion in conversions:
         expected = expected_call(conversion)
         parts = computing_parts(conversion)
-        if not expected or not parts or conversion.op in parts:  # left unconverted is merely unsupported
+        folded = all(map(CARRIERS.match, parts))  # a 16-bit op on a constant still leaves its casts
+        if not expected or folded or conversion.op in parts:  # left unconverted is merely unsupported
             continue
         allowed = {expected}
         if "afn" in conversion.fastmath or "fast" in conversion.fastmath:

@@ -116,7 +116,7 @@ class Failing:
             # The flags of one op have leaked to its neighbours, whichever those are.
             return Identity(path, "wrong value", "", (), ("flags",))
         if self.pass_at_fault and any("range" in name for name in self.pass_names):
-            # Such a pass treats ops alike, but for shifts, whose count must fit too. Other ops give the range.
+            # Such a pass treats all ops alike but shifts, whose count must fit too.
             shifts = any(".sh" in op.name for op in self.core[-1:])
             return Identity(path, "wrong value", "shift" * shifts, (), self.pass_names)
         if self.is_lone_op and "rounding" in self.core[0].attrs:  # each mode shows on other inputs and types

@@ -11,7 +11,7 @@ from ...generators.catalogue.structure import CONSTANTS
 from ...generators.ir import Kernel
 from ..bench import Bench
 from ..cases import Case, computing_ops
-from ..oracle.judge import NotJudged, examine, judge, semantics_of
+from ..oracle.judge import NotJudged, UndefinedBehaviour, examine, judge, semantics_of
 from ..outcomes import Lane, Outcome
 from .canonical import canonical_form
 from .identity import Failing
@@ -83,6 +83,8 @@ class Pursuit:
             return False
         try:
             examine(baked.kernel, baked.inputs, self.reduction.semantics)
+        except UndefinedBehaviour:  # which the kernel did not have before them
+            return best.fault.is_value
         except NotJudged:
             return False
         (outcome,) = yield [(replace(best.outcome.recipe, pre_passes=""), baked)]
