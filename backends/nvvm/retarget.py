@@ -29,6 +29,9 @@ DESCRIPTOR_ACCESS = re.compile(
     r"\n  (%\d+) = (?:insertvalue \{ ptr[^}]*\} (\S+), (ptr addrspace\(\d+\)|\w+) ([^ ,]+)"
     r"|extractvalue \{ ptr[^}]*\} (%\d+)), (.*)"
 )
+ODD_DIVISION = re.compile(
+    r"\n  %(\d+) = ([us](?:div|rem) (?:exact )?((?:<\d+ x )?i(?!(?:8|16|32|64)\b)\d+>?) %\d+), ([^%].*)"
+)
 INLINE_PTX = re.compile(r' asm (?:sideeffect )?"([^"]*)", "[^"]*"')
 
 
@@ -100,7 +103,20 @@ def _rewrite(text: str) -> str:
     )
     text = GPU_ONLY.sub("", ATTACHMENT.sub("", text)).replace(" addrspacecast ", " bitcast ")
     text = outline_floats(text).replace("@llvm.nvvm.", "@nvvm.")
-    return INLINE_PTX.sub(_name_inline_ptx, text)
+    return _hide_odd_divisors(INLINE_PTX.sub(_name_inline_ptx, text))
+
+
+def _hide_odd_divisors(text: str) -> str:
+    """The host's LLVM makes a multiplication of a division by a constant, wrongly at some odd widths."""
+    divisors: list[str] = []
+
+    def load(match: re.Match[str]) -> str:
+        result, division, type_, constant = match.groups()
+        name = f"divisor.{len(divisors)}"
+        divisors.append(f"\n@{name} = internal global {type_} {constant}")
+        return f"\n  %{name} = load volatile {type_}, ptr @{name}\n  %{result} = {division}, %{name}"
+
+    return ODD_DIVISION.sub(load, text) + "".join(divisors) + "\n"
 
 
 def _without_descriptors(function: str) -> str:

@@ -12,7 +12,6 @@ from . import control, elementwise, gpu, memory, vectors
 from .accuracy import Semantics
 from .buffers import Argument, Overwritten, View
 from .errors import UnknownOp
-from .formats import FORMATS
 from .machine import Machine
 from .values import Values, choose, decode, per_lane, reach_zero, rearrange, some, unbounded
 
@@ -58,18 +57,14 @@ class Taps:
             if some(zero := actual == 0):
                 free = zero & (np.signbit(allowed.low) > np.signbit(allowed.high))
                 seen = reach_zero(seen, free, free)
-                if value.type.element in machine.semantics.flushes and not self.trusting:
-                    # The store may have flushed a subnormal that the other uses still see.
-                    tiny = FORMATS[value.type.element].tiny
-                    seen = seen.between(
-                        np.where(zero & (allowed.low < 0), np.maximum(allowed.low, -tiny), seen.low),
-                        np.where(zero & (allowed.high > 0), np.minimum(allowed.high, tiny), seen.high),
-                    )
             seen = machine.arithmetic.result("store", value.type.element, seen)
         taken = np.ones(actual.shape, bool) if self.trusting else allowed.contains(actual)
         if allowed.is_float and machine.semantics.path == "vulkan" and not self.trusting:
             # An op that need not preserve NaN or infinity may give one that its users do not see.
             taken = taken & (np.isfinite(actual) | ~unbounded(allowed, 0))
+        if allowed.is_float and machine.semantics.flushes and not self.trusting:
+            # A subnormal, of this type or of one before it, may be flushed for the store and no other use.
+            taken = taken & (actual != 0)
         if live is not None:
             taken &= per_lane(live, taken)
         seen = machine.environment[value] = (
