@@ -114,7 +114,10 @@ def test_a_fault_of_two_ops_is_reduced_by_a_round_trip(planted, tmp_path):
         text = "llvm.func".join(map(spoiled, text.split("llvm.func")))
     """
     prefix = planted(after=both)
-    file = make(tmp_path / "a.bundle", *SMALL, "--path", "nvvm", "--mlir", prefix, "--kernels", 6)
+    # One round trip cuts out short chains only, so the seed is one whose kernels have the pair side by side.
+    file = make(
+        tmp_path / "a.bundle", *SMALL, "--path", "nvvm", "--mlir", prefix, "--kernels", 6, "--seed", 3
+    )
     _, before = run(file, tmp_path / "a")
     assert before["findings"] and all(finding["computing_ops"] > 2 for finding in before["findings"])
     again = make(tmp_path / "b.bundle", "--mlir", prefix, "--jobs", 1, "--reduce", tmp_path / "a")
