@@ -47,6 +47,9 @@ class Taps:
             return
         if not isinstance(value.any_type, Type):
             return
+        source = machine.producers.get(value)
+        if source and source.name.endswith("bitcast") and machine.semantics.flushes and not self.trusting:
+            return  # the bits may be those of a float that was flushed for this use alone
         buffer.tapped = True
         actual = self.contents(buffer)
         if not buffer.is_whole(machine, addresses):
@@ -70,7 +73,6 @@ class Taps:
         seen = machine.environment[value] = (
             seen if some(taken) == taken.size else choose(taken, seen, allowed)
         )
-        source = machine.producers.get(value)
         if source and source.name == "vector.extract" and len(source.operands) == 1:
             vector = source.operands[0]  # stored lane by lane
             machine.environment[vector] = vectors.insert(machine, source, seen, machine.environment[vector])
