@@ -63,8 +63,8 @@ class Taps:
             seen = machine.arithmetic.result("store", value.type.element, seen)
         taken = np.ones(actual.shape, bool) if self.trusting else allowed.contains(actual)
         if allowed.is_float and machine.semantics.path == "vulkan" and not self.trusting:
-            # An op that need not preserve NaN or infinity may give one that its users do not see.
-            taken = taken & (np.isfinite(actual) | ~unbounded(allowed, 0))
+            # A result without a bound may be undefined, and then each use may see another value.
+            taken = taken & ~unbounded(allowed, 0)
         if allowed.is_float and machine.semantics.flushes and not self.trusting:
             # A subnormal, of this type or of one before it, may be flushed for the store and no other use.
             taken = taken & (actual != 0)
