@@ -1,7 +1,6 @@
 """Runs lowered kernels on a device, so that a driver's crash or hang costs one kernel and no more."""
 
 import math
-import os
 import re
 from collections.abc import Iterator
 from dataclasses import replace
@@ -10,13 +9,13 @@ from typing import Self
 from . import effort
 from .arena import Arena, room_for
 from .drivers import DRIVERS
-from .model import BadRequest, Binary, CannotTest, Execution, Failure, Launch, Target
+from .model import Binary, CannotTest, Execution, Failure, Launch, Target
 from .runtime import Refused, Rejected
 from .supervisor import Driver, Worker, WorkerKilled, WorkerLost
+from .tools import hang_seconds
 
 _ARENA_BYTES = 32 << 20  # of a batch; one launch may take more
 _LARGEST_LAUNCH_BYTES = 1 << 30
-_COMPANY_TRIES = 48
 # A crash is followed by more, while it is narrowed and reduced. These runs are made in forked copies of a new
 # worker, which cost far less than starting the driver again.
 _RUNS_IN_COPIES = 64
@@ -49,7 +48,7 @@ class Device:
 
     def __init__(self, path: str, device_id: str | None = None) -> None:
         self._path = path
-        self._patience = _hang_seconds()
+        self._patience = hang_seconds()
         self._driver = _find_driver(path, device_id)
         self._worker = Worker(self._driver)
         self._copies_due = 0
@@ -84,8 +83,7 @@ class Device:
 
     def _narrow(self, batch: list[Launch]) -> list[Execution]:
         """Splits a batch that fails until each failure is one launch's."""
-        # Running out of time only splits a batch, so a batch need not be waited for as long.
-        outcome = self._attempt(batch, patient=len(batch) == 1)
+        outcome = self._attempt(batch)
         if not isinstance(outcome, Failure):
             return outcome
         effort.spend(effort.TIME_OUT if outcome.kind == "hang" else effort.DRIVER_RUN)
@@ -99,35 +97,13 @@ class Device:
         found = {launch: one for part in parts if part for launch, one in zip(part, self._narrow(part))}
         executions = [found[launch] for launch in batch]
         explained = any(one.failure and one.failure.kind != "unsupported" for one in executions)
-        if outcome.kind != "unsupported" and not explained and (fewest := self._fewest(batch, outcome)):
-            company = tuple(launch.program.name for launch in fewest[1:])
-            executions[batch.index(fewest[0])] = Execution(failure=replace(outcome, company=company))
+        if outcome.kind == "crash" and not explained:  # the joining is ours, not the compiler's
+            executions[
+                0
+            ].remark = f"{self.target.device} failed on kernels joined in one, each of which runs alone."
         return executions
 
-    def _fewest(self, batch: list[Launch], failure: Failure) -> list[Launch]:
-        """The launches that it takes to fail together; none if the failure does not come again."""
-
-        def fails(launches: list[Launch], patient: bool = False) -> bool:
-            effort.spend(effort.DRIVER_RUN)
-            outcome = self._attempt(launches, patient)
-            return isinstance(outcome, Failure) and outcome.symptom == failure.symptom
-
-        if not fails(batch, patient=True):
-            return []
-        step, at = len(batch) // 2, 0
-        for _ in range(_COMPANY_TRIES):
-            if at >= len(batch):
-                step, at = step // 2, 0
-            if not step:
-                break
-            rest = batch[:at] + batch[at + step :]
-            if len(rest) > 1 and fails(rest):
-                batch = rest
-            else:
-                at += step
-        return batch
-
-    def _attempt(self, batch: list[Launch], patient: bool) -> list[Execution] | Failure:
+    def _attempt(self, batch: list[Launch]) -> list[Execution] | Failure:
         if not self._worker.usable:
             self._worker.close()
             self._worker = Worker(self._driver)
@@ -136,7 +112,8 @@ class Device:
         self._suspects = ()
         fresh = in_copy or self._worker.runs == 0
         arena = Arena(batch, self._path)
-        seconds = self._patience * ((1 if patient else 0.15) + sum(map(_weight, batch)))
+        # Running out of time only splits a batch, so a batch need not be waited for as long.
+        seconds = self._patience * ((1 if len(batch) == 1 else 0.15) + sum(map(_weight, batch)))
         try:
             return arena.unpack(self._worker.run(batch[0].binary, arena.calls, arena.data, seconds, in_copy))
         except Refused as refusal:
@@ -154,7 +131,7 @@ class Device:
             # An earlier kernel may have damaged the process, so only a new one can convict a launch.
             if fresh or len(batch) > 1 or lost.failure.kind == "hang":
                 return lost.failure
-        return self._attempt(batch, patient)
+        return self._attempt(batch)
 
 
 def _weight(launch: Launch) -> float:
@@ -178,14 +155,6 @@ def _batches(sized: list[tuple[Launch, int]]) -> Iterator[list[Launch]]:
 
 def _unsupported(refusal: Refused) -> Failure:
     return Failure("unsupported", "driver", str(refusal), "the driver declines the kernel")
-
-
-def _hang_seconds() -> float:
-    text = os.environ.get("GPUDIFF_HANG_SECONDS", "10")
-    try:
-        return float(text)
-    except ValueError:
-        raise BadRequest(f"GPUDIFF_HANG_SECONDS is {text!r}. Set it to a number of seconds.") from None
 
 
 def _machine_devices(path: str) -> list[Target]:

@@ -139,6 +139,7 @@ class Binary:
     llvm_ir: str = ""  # the LLVM paths' IR as MLIR gave it, which the host can run
     index_width: int = 64
     bare_pointers: bool = False
+    other_way: bool = False  # for a second opinion: the host optimises it, and CUDA's driver does not
 
 
 @dataclass
@@ -165,3 +166,4 @@ class Execution:
     outputs: list[Array] | None = None
     stray: tuple[int, ...] = ()  # arguments whose guard zones or stride gaps were written
     failure: Failure | None = None
+    remark: str = ""  # on what went wrong in running it that is no fault of its lowering

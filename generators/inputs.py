@@ -13,6 +13,7 @@ from .types import FLOAT_DTYPES, Array, Type, dtype_of
 
 SENTINEL = 77
 EDGE_SHARE = 0.25
+EDGE_SHARE_IN_A_DOMAIN = 0.1  # most edges lie outside it, where Vulkan bounds nothing
 
 
 class Fill(NamedTuple):
@@ -89,7 +90,8 @@ def anything(rng: np.random.Generator, fill: Fill, count: int, position: int | N
         crossed = np.arange(min(count, len(pool) ** 2))
         values[: len(crossed)] = pool[crossed // len(pool) ** position % len(pool)]
         return values
-    picks = (rng.random(count) * (len(pool) / EDGE_SHARE)).astype(np.intp)
+    share = EDGE_SHARE_IN_A_DOMAIN if is_float and fill.low < fill.high else EDGE_SHARE
+    picks = (rng.random(count) * (len(pool) / share)).astype(np.intp)
     return np.where(picks < len(pool), pool.take(picks, mode="clip"), values)
 
 

@@ -1,24 +1,31 @@
 """A toolchain with its open devices: cases in, outcomes out."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Self
 
 from ..backends.devices import Device
 from ..backends.lowering import lower
 from ..backends.model import Launch, Recipe, Target
+from ..backends.narrowing import grouped
 from ..backends.pipelines import index_width
 from ..backends.toolchain import Toolchain
+from ..generators.emitting import STORABLE
+from ..generators.ir import Kernel
+from ..generators.types import I1, Type
 from .cases import Case
 from .oracle.judge import Semantics, semantics_of
 from .outcomes import Lane, Outcome, assess, is_invalid
 
 ALONE = "kernel"  # the name of a program that is tested by itself
+HOST_REMARK = "The host runtime miscompiled a kernel with odd widths, and judged its optimised build instead."
 
 
 class Bench:
     def __init__(self, toolchain: Toolchain) -> None:
         self.toolchain = toolchain
         self.devices: dict[Lane, Device] = {}
+        self.targets: dict[Lane, Target] = {}  # they outlast their devices
 
     def __enter__(self) -> Self:
         return self
@@ -36,7 +43,9 @@ class Bench:
         return self.devices[lane]
 
     def target(self, lane: Lane) -> Target:
-        return self.device(lane).target
+        if lane not in self.targets:
+            self.targets[lane] = self.device(lane).target
+        return self.targets[lane]
 
     def semantics(self, lane: Lane, recipe: Recipe) -> Semantics:
         return semantics_of(self.target(lane), index_width(recipe))
@@ -77,4 +86,26 @@ class Bench:
             outcome.execution = execution
         for outcome in outcomes:
             assess(outcome, target, named, measure)
+        self.doubt_host(lane, launches, target)
         return outcomes
+
+    def doubt_host(self, lane: Lane, judged: Sequence[tuple[Outcome, Launch]], rules: Target) -> None:
+        """The host's own code generator gets some odd widths wrong, but others when it optimises."""
+        doubtful = [pair for pair in judged if pair[0].has_wrong_value and has_odd_width(pair[0].case.kernel)]
+        for group in grouped(
+            doubtful if self.target(lane).device == "host" else [], lambda pair: pair[1].binary
+        ):
+            binary = replace(group[0][1].binary, other_way=True)
+            executions = self.device(lane).run([replace(launch, binary=binary) for _, launch in group])
+            for (outcome, _), execution in zip(group, executions):
+                second = Outcome(outcome.case, lane, outcome.recipe, outcome.lowered, execution)
+                assess(second, rules, {})
+                if second.verdict and not second.has_wrong_value:
+                    execution.remark = HOST_REMARK
+                    outcome.execution, outcome.verdict = execution, second.verdict
+                    outcome.faults = [fault for fault in outcome.faults if not fault.is_value]
+
+
+def has_odd_width(kernel: Kernel) -> bool:
+    types = (value.any_type for value in kernel.producers())
+    return any(isinstance(t, Type) and t.element not in (*STORABLE, "index") and t != I1 for t in types)

@@ -57,9 +57,12 @@ class Outcome:
     refusal: Failure | None = None
 
     @property
-    def spoiled(self) -> bool:
-        """The driver failed only on this kernel joined with others, which is not the compiler's doing."""
-        return bool(self.execution and self.execution.failure and self.execution.failure.company)
+    def remarks(self) -> list[str]:
+        return [self.execution.remark] if self.execution and self.execution.remark else []
+
+    @property
+    def has_wrong_value(self) -> bool:
+        return any(fault.is_value for fault in self.faults)
 
     def fault_like(self, wanted: Fault) -> Fault | None:
         return next((fault for fault in self.faults if fault.signature == wanted.signature), None)
@@ -78,8 +81,6 @@ class Outcome:
             stats.failed += 1
         elif self.refusal:
             stats.unsupported += 1
-        elif self.spoiled:
-            stats.withheld += 1
 
 
 def value_fault(mismatch: Mismatch) -> Fault:
@@ -102,7 +103,7 @@ def assess(outcome: Outcome, target: Target, cases: dict[str, Case], measure: bo
     explained = bool(outcome.faults) or is_invalid(lowered)
     failures = [f for f in lowered.failures if not outcome.faults or f.stage in ("pre-passes", "mlir-opt")]
     # Even a rule that changes no value can bring a driver down.
-    if execution and execution.failure and not explained and not lowered.failures and not outcome.spoiled:
+    if execution and execution.failure and not explained and not lowered.failures:
         failures.append(execution.failure)
     for failure in failures:
         if failure.kind == "unsupported":

@@ -51,12 +51,12 @@ class CudaRuntime:
             raise CannotTest(f"There is no device cuda:{index}. `gpudiff doctor` lists the devices.")
         self.target = _target(index)
         self._context = _checked(driver.cuDevicePrimaryCtxRetain(_checked(driver.cuDeviceGet(index))))
-        self._loaded: dict[bytes, Any] = {}
+        self._loaded: dict[tuple[bytes, bool], Any] = {}
 
     def run(self, binary: Binary, calls: list[Call], arena: Array) -> None:
         driver = _driver()
         _checked(driver.cuCtxSetCurrent(self._context))
-        module = self._module(binary.code)
+        module = self._module(binary.code, optimised=not binary.other_way)
         # Releases go unchecked: after a fault they fail too, and would hide it.
         with ExitStack() as releases:
             size = max(arena.nbytes, 1)
@@ -68,16 +68,16 @@ class CudaRuntime:
             _checked(driver.cuCtxSynchronize())
             _checked(driver.cuMemcpyDtoH(arena.ctypes.data, memory, arena.nbytes))
 
-    def _module(self, ptx: bytes) -> Any:
+    def _module(self, ptx: bytes, optimised: bool) -> Any:
         """The last one stays loaded: compiling takes seconds, and a kernel that fails is run again."""
         if not ptx:
             raise Refused("llc gave no PTX for the kernel")
-        if ptx not in self._loaded:
+        if (ptx, optimised) not in self._loaded:
             for module in self._loaded.values():
                 _driver().cuModuleUnload(module)
             self._loaded.clear()
-            self._loaded[ptx] = _load(ptx)
-        return self._loaded[ptx]
+            self._loaded[ptx, optimised] = _load(ptx, optimised)
+        return self._loaded[ptx, optimised]
 
 
 @cache
@@ -131,12 +131,13 @@ def _target(index: int) -> Target:
     )
 
 
-def _load(ptx: bytes) -> Any:
+def _load(ptx: bytes, optimised: bool) -> Any:
     driver = _driver()
     log = bytearray(2**14)
     options = {
         driver.CUjit_option.CU_JIT_ERROR_LOG_BUFFER: log,
         driver.CUjit_option.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES: len(log),
+        driver.CUjit_option.CU_JIT_OPTIMIZATION_LEVEL: 4 if optimised else 0,
     }
     returned = driver.cuModuleLoadDataEx(ptx + b"\0", len(options), list(options), list(options.values()))
     return _checked(returned, log.partition(b"\0")[0].decode(errors="replace"))

@@ -51,7 +51,8 @@ class HostRuntime:
             for name, call in zip(entries, calls)
         ]
         functions = [name for name in reached & module.own if module.definitions[name].startswith("define")]
-        code = self._jit.load("\n".join([text, *thunks]), entries, [name.strip('"') for name in functions])
+        private = [name.strip('"') for name in functions]
+        code = self._jit.load("\n".join([text, *thunks]), entries, private, 2 if binary.other_way else 0)
 
         warp_sizes = _required_subgroup_sizes(binary.llvm_ir)
         for entry, call, reach in zip(entries, calls, reaches):

@@ -21,7 +21,7 @@ GENERATORS = ("exact.py", "jit.py", "ptx.py", "retarget.py", "snippets.py", "wor
 
 
 class Jit:
-    """Compiles without optimising and for the baseline processor, to trust as little of LLVM as it can.
+    """Compiles for the baseline processor, and as a rule at level 0, to trust as little of LLVM as it can.
 
     Newer instructions would also change results: x86's conversion to bf16 flushes subnormals.
     """
@@ -31,9 +31,10 @@ class Jit:
         llvm.initialize_native_asmprinter()
         llvm.set_option("gpudiff", "-global-isel=false")  # AArch64's default at -O0, and far less proven
         self._triple = llvm.get_process_triple()
-        self._machine = llvm.Target.from_triple(self._triple).create_target_machine(
-            opt=0, reloc="pic", codemodel="small"
-        )
+        target = llvm.Target.from_triple(self._triple)
+        self._machines = {
+            level: target.create_target_machine(opt=level, reloc="pic", codemodel="small") for level in (0, 2)
+        }
         self._engine = llvm.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
         self._serial = itertools.count()
         support = self._support_object()
@@ -43,12 +44,12 @@ class Jit:
         self._support = builder.export_symbol("host.launch").link(self._engine, "support")
         self.launcher: int = self._support["host.launch"]
 
-    def load(self, text: str, exports: Iterable[str], private: Iterable[str]) -> Any:
+    def load(self, text: str, exports: Iterable[str], private: Iterable[str], level: int) -> Any:
         """Maps each of `exports` to its address, and frees the code when it is dropped.
 
         The `private` functions are renamed: one called `floor` must not catch the code generator's calls.
         """
-        builder = llvm.JITLibraryBuilder().add_object_img(self._compile([text], private))
+        builder = llvm.JITLibraryBuilder().add_object_img(self._compile([text], private, level))
         builder.add_jit_library("support").add_current_process()
         for name in exports:
             builder.export_symbol(name)
@@ -57,7 +58,8 @@ class Jit:
         except RuntimeError as error:
             raise Refused(f"the host cannot link the module: {error}") from error
 
-    def _compile(self, texts: list[str], private: Iterable[str] = ()) -> bytes:
+    def _compile(self, texts: list[str], private: Iterable[str] = (), level: int = 0) -> bytes:
+        machine = self._machines[level]
         # A context of its own, since a context never frees its types and constants.
         with llvm.create_context() as context, llvm.parse_assembly(texts[0], context) as module:
             for text in texts[1:]:
@@ -65,9 +67,12 @@ class Jit:
             for name in private:
                 module.get_function(name).name = f"device.{name}"
             module.triple = self._triple
-            module.data_layout = str(self._machine.target_data)
+            module.data_layout = str(machine.target_data)
             module.verify()
-            return self._machine.emit_object(module)
+            if level:
+                builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(level))
+                builder.getModulePassManager().run(module, builder)
+            return machine.emit_object(module)
 
     def _support_object(self) -> bytes:
         """libdevice, the scheduler and the numerics, compiled once for each version of what shapes them."""

@@ -57,6 +57,9 @@ _ELEMENTS = {
     "i16": {"shaderInt16", "storageBuffer16BitAccess"},
     "i64": {"shaderInt64"},
 }
+# lavapipe's compile time grows faster than its input, so past this many kernels a second shader is cheaper.
+# A GPU's driver gets them one by one, since NVIDIA's miscompiles some only when they are joined.
+_MOST_JOINED = 24
 # In the order of VkSubgroupFeatureFlagBits.
 _SUBGROUP_KINDS = ("", "Vote", "Arithmetic", "Ballot", "Shuffle", "ShuffleRelative", "Clustered", "Quad")
 # By VkComponentTypeKHR. MLIR's signless integers become unsigned ones.
@@ -128,6 +131,7 @@ class Adapter:
             tuple(limits.maxComputeWorkGroupSize),
             limits.maxComputeWorkGroupInvocations,
             tuple(limits.maxComputeWorkGroupCount),
+            _MOST_JOINED if core.properties.deviceType == vk.VK_PHYSICAL_DEVICE_TYPE_CPU else 1,
         )
         self.largest_binding: int = limits.maxStorageBufferRange
         self.subgroup_size: int = v11.subgroupSize

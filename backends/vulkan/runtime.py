@@ -1,6 +1,7 @@
 """Runs SPIR-V on a Vulkan device."""
 
 from contextlib import ExitStack
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,9 @@ from .api import vk
 from .shader import ENTRY_POINT, Shader, shaders
 
 _REQUIRE_FULL_SUBGROUPS = 2  # a VkPipelineShaderStageCreateFlagBits that the vulkan package leaves undefined
+_KERNELS_AT_ONCE = (
+    32  # the driver holds all their compilations, and a GPU is slow to switch between processes
+)
 
 
 class VulkanRuntime:
@@ -41,14 +45,31 @@ class VulkanRuntime:
         whole = [vk.VkBufferCopy(size=arena.size)]
         self._mapped[: arena.size] = arena
         try:
-            for shader in compiled:  # one at a time, so that the driver holds one compilation at most
+            while some := list(islice(compiled, max(1, _KERNELS_AT_ONCE // self._adapter.limits.kernels))):
                 with ExitStack() as objects:
-                    self._dispatch(shader, sizes, objects, whole)
+                    self._submit(some, sizes, objects, whole)
         except vk.VkErrorDeviceLost as error:
             raise Fault("Vulkan lost the device.") from error
         arena[:] = self._mapped[: arena.size]
 
-    def _dispatch(self, shader: Shader, sizes: dict[int, int], objects: ExitStack, whole: list[Any]) -> None:
+    def _submit(
+        self, some: list[Shader], sizes: dict[int, int], objects: ExitStack, whole: list[Any]
+    ) -> None:
+        commands = self._commands
+        vk.vkResetCommandPool(self._device, self._pool, 0)
+        vk.vkBeginCommandBuffer(commands, vk.VkCommandBufferBeginInfo())
+        vk.vkCmdCopyBuffer(commands, self._staging, self._storage, 1, whole)
+        self._barrier()
+        for shader in some:
+            self._dispatch(shader, sizes, objects)
+        self._barrier()
+        vk.vkCmdCopyBuffer(commands, self._storage, self._staging, 1, whole)
+        self._barrier()
+        vk.vkEndCommandBuffer(commands)
+        vk.vkQueueSubmit(self._queue, 1, [vk.VkSubmitInfo(pCommandBuffers=[commands])], None)
+        vk.vkQueueWaitIdle(self._queue)
+
+    def _dispatch(self, shader: Shader, sizes: dict[int, int], objects: ExitStack) -> None:
         commands, compute = self._commands, vk.VK_SHADER_STAGE_COMPUTE_BIT
         bindings = [(n, vk.VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, 1, compute) for n in range(len(shader.starts))]
         set_layout = self._create(objects, "DescriptorSetLayout", pBindings=bindings)
@@ -56,23 +77,12 @@ class VulkanRuntime:
         layout = self._create(objects, "PipelineLayout", pSetLayouts=[set_layout], pPushConstantRanges=[push])
         pipeline = self._compile(shader, layout, objects)
         descriptors = self._descriptors(shader, sizes, set_layout, objects)
-
-        vk.vkResetCommandPool(self._device, self._pool, 0)
-        vk.vkBeginCommandBuffer(commands, vk.VkCommandBufferBeginInfo())
-        vk.vkCmdCopyBuffer(commands, self._staging, self._storage, 1, whole)
-        self._barrier()
         point = vk.VK_PIPELINE_BIND_POINT_COMPUTE
         vk.vkCmdBindPipeline(commands, point, pipeline)
         vk.vkCmdBindDescriptorSets(commands, point, layout, 0, 1, [descriptors], 0, None)
         for case, grid in enumerate(shader.grids):
             vk.vkCmdPushConstants(commands, layout, compute, 0, 8, vk.ffi.new("uint32_t[]", [case, 1]))
             vk.vkCmdDispatch(commands, *grid)
-        self._barrier()
-        vk.vkCmdCopyBuffer(commands, self._storage, self._staging, 1, whole)
-        self._barrier()
-        vk.vkEndCommandBuffer(commands)
-        vk.vkQueueSubmit(self._queue, 1, [vk.VkSubmitInfo(pCommandBuffers=[commands])], None)
-        vk.vkQueueWaitIdle(self._queue)
 
     def _create(self, objects: ExitStack, kind: str, **fields: Any) -> Any:
         """A Vulkan object that lives as long as `objects`."""

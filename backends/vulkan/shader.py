@@ -12,9 +12,6 @@ from ..spirv import Decoration, ExecutionMode, Instruction, Op, StorageClass, en
 
 ENTRY_POINT = "main"
 
-# A driver's compile time grows faster than its input, so past this many a second shader is cheaper.
-_MOST_JOINED = 24
-
 # Arithmetic, conversions, comparisons and GLSL.std.450: all that a driver might merge with a neighbour.
 _FLOAT_OPS = {Op.ExtInst, *range(109, 113), Op.FConvert, 127, 129, 131, 133, 136, 140, 141, 142, 148}
 _FLOAT_OPS |= {156, 157, *range(180, 192)}
@@ -30,6 +27,7 @@ class Limits(NamedTuple):
     block: Triple
     work_items: int
     grid: Triple
+    kernels: int  # to one shader
 
 
 @dataclass(frozen=True)
@@ -89,7 +87,7 @@ def shaders(library: Library, calls: list[Call], limits: Limits, preserved: list
 
 def _fits(group: list[Member], new: Member, limits: Limits) -> bool:
     return (
-        len(group) < _MOST_JOINED
+        len(group) < limits.kernels
         and math.prod(new.block) <= limits.work_items
         and all(size <= most for size, most in zip(new.block + new.grid, limits.block + limits.grid))
         and sum(len(member.buffers) for member in (*group, new)) <= limits.buffers

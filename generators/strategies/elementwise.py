@@ -57,7 +57,7 @@ def draw_operands(b: Builder, feature: Feature) -> list[Value]:
     types = types_of(feature, spec.form.operands)
     fill = Fill("any", *spec.domain) if spec.domain else ANY
     # Computed values seldom fall where an op with a domain is bounded.
-    operands = [b.fresh(types[0], fill) if spec.domain and b.chance(40) else b.operand(types[0], fill=fill)]
+    operands = [b.fresh(types[0], fill) if spec.domain and b.chance(60) else b.operand(types[0], fill=fill)]
     for type_ in types[1:]:
         if type_ == operands[-1].type and b.chance(8):
             operands.append(operands[-1])

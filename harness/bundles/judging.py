@@ -20,7 +20,8 @@ from ..oracle.judge import NotJudged
 from ..outcomes import Fault, Lane, Outcome, assess
 from ..triage.dataflow import Dataflow
 from ..triage.dossier import Record, record_of
-from ..triage.identity import Failing, Identity
+from ..triage.failing import Failing
+from ..triage.identity import Identity
 from ..triage.sightings import Conclusion, Sighting, sighting_of
 from .parts import Job, load_part
 
@@ -99,6 +100,8 @@ class PartRun:
                 outcomes[job] = outcome
             except NotJudged as error:
                 ran.errors.append(f"Kernel {job.entry.name} of part {self.part:.8} has no meaning: {error}")
+        bench.doubt_host(lane, [(one, job.launch) for job, one in outcomes.items()], bench.target(lane))
+        ran.notes += [remark for outcome in outcomes.values() for remark in outcome.remarks]
         return outcomes
 
     def confirm(self, bench: Bench, lane: Lane, outcomes: dict[Job, Outcome], ran: Ran) -> list[Job]:
@@ -107,7 +110,7 @@ class PartRun:
         One that is right alone, and always wrong in the same way in company, was spoiled by a neighbour's
         stray store or by the driver's compiling them together. Neither is a fault in its own lowering.
         """
-        wrong = [job for job, outcome in outcomes.items() if any(fault.is_value for fault in outcome.faults)]
+        wrong = [job for job, outcome in outcomes.items() if outcome.has_wrong_value]
         alone = {job: self.outcomes(bench, lane, [job], ran).get(job, outcomes[job]) for job in wrong}
         innocent = [job for job in wrong if not alone[job].faults]
         again = self.outcomes(bench, lane, list(outcomes) if innocent else [], ran)

@@ -89,7 +89,7 @@ class PackCandidates:
         lane = Lane(self.target.path, self.target.device)
         outcome = Outcome(cases[0], lane, reproducer.recipe, Lowered())
         reduction = Reduction(lowering, first_look(lowering, outcome, self.fault(lowering, outcome)))
-        candidates = list(dict.fromkeys(candidates_of(reduction)))
+        candidates = list(candidates_of(reduction))
         for recipe in dict.fromkeys(
             [replace(outcome.recipe, variant="default", pre_passes=""), outcome.recipe]
         ):
@@ -115,12 +115,6 @@ class PackCandidates:
 
 
 def candidates_of(reduction: Reduction) -> Iterator[Case]:
-    """All that the search for a fault's core asks about, if it is told that none of them fails."""
-    steps, like = reduction.find_core(), reduction.best.outcome
-    try:
-        asked = next(steps)
-        while True:
-            yield from (case for _, case in asked)
-            asked = steps.send([Outcome(case, like.lane, recipe, Lowered()) for recipe, case in asked])
-    except StopIteration:
-        return
+    """All that the search for a fault's core would try, if none of them failed."""
+    parts = dict.fromkeys(part for some in reduction.proposer.cores(reduction.best) for part in some)
+    return filter(None, map(reduction.build, parts))

@@ -77,6 +77,7 @@ def run_parts(manifest: Manifest, task: PartRun, ledger: Ledger, executor: Execu
     for ran in results("candidates", shares=1):
         for name in ran.smallest.keys() & ledger.findings.keys():
             finding = (record := ran.smallest[name]).finding
+            finding.reduced = finding.computing_ops < max(ledger.findings[name].computing_ops, 2)
             if finding.ops == ledger.findings[name].ops and ledger.findings[name].computing_ops == 1:
                 finding.id, finding.title = name, ledger.findings[name].title
             supersede(ledger, name, Conclusion(finding.id, 0, finding.ops, finding.types, record))

@@ -44,7 +44,7 @@ class Ledger:
     def add(self, result: Result) -> None:
         self.run.kernels += result.kernels
         self.run.ops += result.ops
-        self.run.notes += [note for note in result.notes if note not in self.run.notes]
+        self.run.notes[:] = dict.fromkeys([*self.run.notes, *result.notes])
         for lane, stats in result.stats.items():
             total = self.run.paths[lane.label(self.lanes)]
             for name in COUNTS:

@@ -107,6 +107,10 @@ class Selection:
         return tuple(sorted([*probes, *flags], key=survey_order))
 
     @cached_property
+    def is_scalar_arithmetic(self) -> bool:
+        return all(feature.op in ELEMENTWISE and not feature.type.shape for feature in self.features)
+
+    @cached_property
     def selected(self) -> frozenset[Feature]:
         return frozenset(self.features)
 

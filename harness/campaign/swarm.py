@@ -149,11 +149,7 @@ class Swarm:
             flags=frozenset(set.intersection(*flagged)),
         )
         isolate = faulty or rng.random() < ISOLATED_SHARE
-        most = (
-            sys.maxsize
-            if all(f.op in ELEMENTWISE and not f.type.shape for f in self.selection.features)
-            else MIXED_BATCH_SIZE
-        )
+        most = sys.maxsize if self.selection.is_scalar_arithmetic else MIXED_BATCH_SIZE
         return Plan(profile, {lane: recipes[lane] for lane in lanes}, isolate, faulty, most)
 
     def base_support(self, lane: Lane) -> Support:

@@ -48,10 +48,7 @@ class Result:
 
     def take(self, outcome: Outcome) -> None:
         outcome.count_into(self.stats_of(outcome.lane))
-        if outcome.spoiled:
-            self.notes.append(
-                f"{outcome.lane.device} failed on kernels joined in one, each of which runs alone."
-            )
+        self.notes += outcome.remarks
         self.harmless.update(failure.symptom for failure in outcome.lowered.failures if failure.harmless)
 
 

@@ -4,6 +4,7 @@ import atexit
 import contextlib
 import gc
 import multiprocessing
+import multiprocessing.connection
 import os
 import signal
 import subprocess
@@ -18,6 +19,8 @@ from ...backends.model import BadRequest, CannotTest
 from ...backends.toolchain import open_toolchain
 from ..bench import Bench
 from .tasks import Result
+
+RETIRE_SECONDS = 2
 
 
 class Tools(NamedTuple):
@@ -110,8 +113,13 @@ def local_workers(jobs: int) -> Iterator[tuple[Executor, int]]:
     try:
         yield pool, jobs
     finally:
-        for worker in multiprocessing.active_children():  # whatever still runs is past its time
+        workers = multiprocessing.active_children()
+        for worker in workers:  # whatever still runs is past its time
             worker.terminate()
+        deadline = time.monotonic() + RETIRE_SECONDS
+        for worker in workers:  # a driver that is stuck on its GPU cannot be waited for
+            multiprocessing.connection.wait([worker.sentinel], max(0, deadline - time.monotonic()))
+            worker.kill()
         pool.shutdown(cancel_futures=True)
 
 

@@ -49,9 +49,11 @@ def expected(kernel: Kernel, inputs: Sequence[Array], semantics: Semantics, limi
 
 
 @np.errstate(all="ignore")
-def trace(kernel: Kernel, inputs: Sequence[Array], semantics: Semantics) -> dict[Value, Array]:
-    """What each scalar and vector last held in each work-item, in IEEE arithmetic; 0 for poison."""
-    last = evaluate(kernel, inputs, semantics, keeps_values=True).values
+def trace(
+    kernel: Kernel, inputs: Sequence[Array], semantics: Semantics, trip: int | None = None
+) -> dict[Value, Array]:
+    """What each value held in each work-item, last or on a loop's `trip`, by IEEE; 0 for poison."""
+    last = evaluate(kernel, inputs, semantics, keeps_values=True, trip=trip).values
     blocks = [
         kernel.body,
         *kernel.functions.values(),

@@ -1,6 +1,7 @@
 """Runs a kernel for all work-items in step, with a mask for those that control flow has set aside."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -34,6 +35,7 @@ class Machine:
         tap: Tap | None = None,
         finds_races: bool = False,
         keeps_values: bool = False,
+        trip: int | None = None,
     ) -> None:
         within_limit(None, math.prod(kernel.grid + kernel.block), MAX_WORK_ITEMS, "work-items")
         self.kernel, self.semantics, self.handlers = kernel, semantics, handlers
@@ -48,6 +50,8 @@ class Machine:
         self.located: dict[Any, Array] = {}  # recent addresses: most buffers of a kernel share theirs
         self.forgets = self.launch.items >= LARGE_LAUNCH and not keeps_values
         self.lifetimes: dict[Block, dict[Op, list[Value]]] = {}
+        self.trip, self.trips = trip, Counter[Block]()
+        self.on_trip: dict[Value, Any] = {}  # what each block's values held on its run of that number
         self.work = 0
         self.calls: list[Block] = []
 
@@ -68,6 +72,11 @@ class Machine:
                 environment[op.results[0]] = results
             for value in dying.get(op, ()):
                 del environment[value]
+        if self.trip is not None:
+            if self.trips[block] == self.trip:
+                own = (*block.args, *(value for op in block.ops for value in op.results))
+                self.on_trip.update((value, environment[value]) for value in own)
+            self.trips[block] += 1
         return [environment[value] for value in block.ops[-1].operands]
 
     def last_uses(self, block: Block) -> dict[Op, list[Value]]:

@@ -20,7 +20,7 @@ HANDLERS = control.HANDLERS | elementwise.HANDLERS | gpu.HANDLERS | memory.HANDL
 
 class Final(NamedTuple):
     buffers: list[Argument]
-    values: dict[Value, Any]  # the last that each had
+    values: dict[Value, Any]  # the last that each had, or that of one trip
 
 
 class Taps:
@@ -62,12 +62,8 @@ class Taps:
                 seen = reach_zero(seen, free, free)
             seen = machine.arithmetic.result("store", value.type.element, seen)
         taken = np.ones(actual.shape, bool) if self.trusting else allowed.contains(actual)
-        if allowed.is_float and machine.semantics.path == "vulkan" and not self.trusting:
-            # A result without a bound may be undefined, and then each use may see another value.
-            taken = taken & ~unbounded(allowed, 0)
-        if allowed.is_float and machine.semantics.flushes and not self.trusting:
-            # A subnormal, of this type or of one before it, may be flushed for the store and no other use.
-            taken = taken & (actual != 0)
+        if allowed.is_float and not self.trusting:
+            taken = taken & ~varies_by_use(machine.semantics, allowed, actual)
         if live is not None:
             taken &= per_lane(live, taken)
         seen = machine.environment[value] = (
@@ -76,6 +72,12 @@ class Taps:
         if source and source.name == "vector.extract" and len(source.operands) == 1:
             vector = source.operands[0]  # stored lane by lane
             machine.environment[vector] = vectors.insert(machine, source, seen, machine.environment[vector])
+
+
+def varies_by_use(semantics: Semantics, allowed: Values, actual: Array) -> Array:
+    """The lanes of a stored float that do not tell what its other uses saw."""
+    flushed = (actual == 0) & bool(semantics.flushes)  # a subnormal of this type, or of one before it
+    return flushed if semantics.strict else flushed | unbounded(allowed, 0)  # which may be undefined
 
 
 def producers_of(kernel: Kernel) -> dict[Value, Op]:
@@ -117,10 +119,11 @@ def evaluate(
     taps: Taps | None = None,
     finds_races: bool = False,
     keeps_values: bool = False,
+    trip: int | None = None,
 ) -> Final:
     producers = producers_of(kernel)
     while True:
-        machine = Machine(kernel, producers, semantics, HANDLERS, taps, finds_races, keeps_values)
+        machine = Machine(kernel, producers, semantics, HANDLERS, taps, finds_races, keeps_values, trip)
         for values, shared in ((kernel.workgroup, True), (kernel.private, False)):
             for value in values:
                 machine.environment[value] = memory.allocate(machine, None, value.memref, shared)
@@ -134,4 +137,5 @@ def evaluate(
         buffers = [view.buffer for view in arguments if isinstance(view, View)]
         for buffer in buffers:
             buffer.settle(machine)
+        machine.environment.update(machine.on_trip)
         return Final([buffer for buffer in buffers if isinstance(buffer, Argument)], machine.environment)

@@ -1,7 +1,7 @@
 """Names the stage at fault, from experiments on the reduced case."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from ...backends.drivers import intel_at_hand
@@ -12,7 +12,7 @@ from ...reports.model import Blame, Culprit
 from ..bench import ALONE, Bench
 from ..outcomes import Lane, Outcome, assess
 from ..patterns import computing_parts
-from .identity import Failing
+from .failing import Failing
 
 # Who owns each tool, and what a failure there proves.
 TOOLS: dict[str, tuple[Culprit, str, str]] = {
@@ -78,27 +78,34 @@ def blame_by_running(bench: Bench, failing: Failing, lanes: Sequence[Lane]) -> B
         return Blame(evidence=evidence)
     if wrong is False and lane.path == "vulkan":  # no backend stands between MLIR and the driver
         return Blame(culprit="driver", component=device, evidence=evidence)
-    others = [other for other in lanes if other.path == lane.path]
-    if lane.path == "opencl" and intel_at_hand():
-        others += [Lane("opencl", "intel"), Lane("opencl")]
-    for other in others:
-        name = bench.target(other).device
-        also = None if name in (device, witness) else fails_on(bench, failing, other)
-        # Several instructions leave the sign of a zero open, so there a second device may be right by luck.
+    for where, also in second_opinions(bench, failing, lanes):
+        # Several instructions leave the sign of a zero open, so there a second run may be right by luck.
         if also is False and failing.fault.symptom != "zero-sign":
-            return Blame(
-                culprit="driver",
-                component=device,
-                evidence=[*evidence, f"The same binary is right on {name}."],
-            )
+            evidence.append(f"The same binary is right {where}.")
+            return Blame(culprit="driver", component=device, evidence=evidence)
         if also and wrong is False:
-            return Blame(
-                culprit="llvm", component="llc", evidence=[*evidence, f"The same binary fails on {name} too."]
-            )
+            evidence.append(f"The same binary fails {where} too.")
+            return Blame(culprit="llvm", component="llc", evidence=evidence)
     if wrong is False:
         advice = " `gpudiff doctor --device intel` fetches one." if lane.path == "opencl" else ""
         evidence.append(f"It takes a second device to tell the LLVM backend from the driver.{advice}")
     return Blame(evidence=evidence)
+
+
+def second_opinions(
+    bench: Bench, failing: Failing, lanes: Sequence[Lane]
+) -> Iterator[tuple[str, bool | None]]:
+    """Where else the binary was run, and whether it fails there."""
+    lane = failing.outcome.lane
+    others = [other for other in lanes if other.path == lane.path]
+    if lane.path == "opencl" and intel_at_hand():
+        bench.close(but=[lane, Lane("opencl", "intel")])  # it takes as much memory as the others together
+        others += [Lane("opencl", "intel"), Lane("opencl")]
+    for other in others:
+        if (name := bench.target(other).device) not in (bench.target(lane).device, WITNESSES[lane.path][0]):
+            yield f"on {name}", fails_on(bench, failing, other)
+    if lane.path == "nvvm":
+        yield "with the driver's optimiser off", fails_on(bench, failing, lane, other_way=True)
 
 
 def is_approximate_expansion(failing: Failing) -> bool:
@@ -107,16 +114,16 @@ def is_approximate_expansion(failing: Failing) -> bool:
     return failing.fault.kind == "inaccurate" and len(parts) > 1
 
 
-def fails_on(bench: Bench, failing: Failing, lane: Lane) -> bool | None:
+def fails_on(bench: Bench, failing: Failing, lane: Lane, other_way: bool = False) -> bool | None:
     """Runs the same binary on another device, by the same rules. None if that device cannot run it."""
     original = failing.outcome
-    binary = original.lowered.binary
-    assert binary is not None
-    (execution,) = bench.device(lane).run(
-        [Launch(binary, original.case.program(ALONE), original.case.inputs)]
-    )
+    assert original.lowered.binary is not None
+    binary, rules = replace(original.lowered.binary, other_way=other_way), bench.target(original.lane)
+    launch = Launch(binary, original.case.program(ALONE), original.case.inputs)
+    (execution,) = bench.device(lane).run([launch])
     outcome = Outcome(original.case, lane, original.recipe, Lowered(binary), execution)
-    assess(outcome, bench.target(original.lane), {})
+    assess(outcome, rules, {})
+    bench.doubt_host(lane, [(outcome, launch)], rules)
     if outcome.verdict is None and not outcome.fault_like(failing.fault):
         return None
     return bool(outcome.faults)

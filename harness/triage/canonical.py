@@ -18,8 +18,9 @@ from ...generators.types import Type
 from ..cases import Case
 from ..oracle.judge import Semantics, trace
 from ..outcomes import Fault, Outcome
-from .identity import TRIGGERS, Failing, input_ranks
-from .reduction import Reduction, Steps, simpler_elements
+from .failing import TRIGGERS, Failing, input_ranks
+from .proposals import simpler_elements
+from .reduction import Reduction, Steps
 
 SHOWN_ITEMS = 3
 
@@ -97,8 +98,8 @@ def canonical_form(reduction: Reduction) -> Steps[Reduction | None]:
     own, *simpler = found
     failing, items = next((one for one in simpler if one[0].trigger == own[0].trigger), own)
     final = Reduction(reduction.bench, failing)
-    final.items = items
-    if not (yield from final.attempt([final.slice_of(failing.core)])):
+    final.proposer.items = items
+    if not (yield from final.attempt([final.proposer.slice_of(failing.core)])):
         return None
     final.best = replace(final.best, trigger=failing.trigger)
     return final

@@ -17,7 +17,8 @@ from ..cases import Case, computing_ops
 from ..oracle.judge import expected, format_value, semantics_of
 from ..outcomes import Outcome
 from ..patterns import wrong_patterns
-from .identity import Failing
+from .failing import Failing
+from .identity import identity_of
 
 MOST_SAMPLES = 6
 LARGEST_MAP = 128
@@ -161,7 +162,7 @@ def finding_of(
     outcome, fault = failing.outcome, failing.fault
     steps = outcome.lowered.steps
     return Finding(
-        id=failing.identity.id,
+        id=identity_of(failing).id,
         kind=fault.kind,
         path=outcome.lane.path,
         stage=fault.stage or "undetermined",

@@ -2,147 +2,169 @@
 
 import hashlib
 import re
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-import ml_dtypes
-import numpy as np
-
-from ...backends.mlir_text import split_passes
 from ...generators.catalogue import ELEMENTWISE
-from ...generators.features import Feature, feature_of
-from ...generators.inputs import number_width
-from ...generators.ir import Op
-from ...generators.types import Array, Type, dtype_of
-from ..outcomes import VALUE_SYMPTOMS, Fault, Outcome
+from ...generators.types import Type
+from ..outcomes import VALUE_SYMPTOMS
+from .failing import EMULATED, Failing
 
-# From the plainest to the most exotic. Any other element type is of odd width.
-TYPE_CLASSES = {"i32": "", "f32": "", "i64": "64-bit", "f64": "64-bit", "index": "index"}
-TYPE_CLASSES |= {"i8": "narrow", "i16": "narrow", "f16": "16-bit float", "bf16": "16-bit float", "i1": "i1"}
-EMULATED = "odd-width"
-CLASS_ORDER = (*dict.fromkeys(TYPE_CLASSES.values()), EMULATED)
-# Inputs from the plainest to the most special. A fault is named after the plainest on which it shows.
-TRIGGERS = ("", "negative operands", "the minimum integer", "zero, subnormal or non-finite operands")
 MUTE_SYMPTOMS = (
     "killed by a signal",
     "does not finish",
     "uses memory without bound",
     "fails with no diagnostic",
 )
+WRONG_VALUE = "wrong value"  # either kind, where it is an accident which one shows
+TRIGONOMETRIC = {"math.sin", "math.cos", "math.tan", "math.sincos"}
 
 
 class Identity(NamedTuple):
     path: str  # "" if a pass before the paths is at fault
     kind: str
-    symptom: str
+    symptom: str = ""
     ops: tuple[str, ...] = ()
     needs: tuple[str, ...] = ()  # classes of types and inputs, and passes, without which it does not show
 
     @property
     def id(self) -> str:
-        label = self.ops[-1].split(".", 1)[-1] if self.ops else self.kind
+        label = self.ops[-1].split(".", 1)[-1] if self.ops else next(iter(self.needs), self.kind)
         digest = hashlib.sha256(repr(tuple(self)).encode()).hexdigest()[:6]
         return re.sub(r"[^a-z0-9]+", "-", f"{self.path or 'pass'}-{label}-{digest}".lower())
 
 
-@dataclass
-class Failing:
-    """A case with the fault that is being followed, and what is known to matter in it."""
-
-    outcome: Outcome
-    fault: Fault
-    core: list[Op]  # the ops that it takes; the rest of the kernel only moves data
-    trigger: str = ""
-    special: tuple[str, ...] = ()  # "constants" or "flags", if it takes them
-    pass_at_fault: bool = False  # the pre-passes change the kernel's meaning, or fail by themselves
-    wide_index: bool = False  # the result is that of a 64-bit index, on a pipeline with a narrower one
-    reduced: bool = False
-
-    @property
-    def is_lone_op(self) -> bool:
-        """Such a fault's types and inputs are settled by canonical.py."""
-        return len(self.core) == 1 and self.core[0].name in ELEMENTWISE and not self.special
-
-    @property
-    def features(self) -> list[Feature]:
-        return [feature_of(op) for op in self.core]
-
-    @property
-    def ops(self) -> list[str]:
-        names = [op.name for op in self.core] or ["memref.load", "memref.store"]
-        return list(dict.fromkeys(names))
-
-    @property
-    def type_classes(self) -> tuple[str, ...]:
-        """Only elementwise ops are tried at other types, so only their types are known to matter."""
-        features = [feature for feature in self.features if feature.op in ELEMENTWISE]
-        classes = [
-            TYPE_CLASSES.get(element, EMULATED) for feature in features for element in feature.elements
-        ]
-        exotic = max(classes, key=CLASS_ORDER.index, default="")
-        if exotic == "narrow" and self.outcome.recipe.variant == "emulate-narrow":
-            exotic = EMULATED
-        return tuple(filter(None, (exotic, "vector" * any(feature.type.shape for feature in features))))
-
-    @property
-    def pass_names(self) -> tuple[str, ...]:
-        return tuple(
-            sorted({name.partition("{")[0] for name in split_passes(self.outcome.recipe.pre_passes)})
-        )
-
-    @property
-    def identity(self) -> Identity:
-        fault = self.fault
-        path = "" if self.pass_at_fault or fault.stage == "pre-passes" else self.outcome.lane.path
-        if fault.company:
-            return Identity(path, fault.kind, f"{fault.stage}: {fault.symptom}", needs=("a batch",))
-        # A broken rule or a tool's last words name the fault, whichever ops lead to it.
-        if not fault.is_value and fault.kind != "wrong-pattern" and fault.symptom not in MUTE_SYMPTOMS:
-            return Identity(path, fault.kind, fault.symptom)
-        if fault.kind == "wrong-pattern":
-            variant = (
-                self.outcome.recipe.variant
-            )  # one that alone ranks patterns wrongly does so for many ops
-            ops, needs = ((fault.op,), ()) if variant == "default" else ((), (variant,))
-            return Identity(path, fault.kind, fault.symptom, ops, needs)
-        # An op and its mirror image share their lowering code, and so its faults.
-        ops = tuple(sorted({op.replace(".min", ".max") for op in self.ops}))
-        if not fault.is_value:
-            ops = (EMULATED,) if EMULATED in self.type_classes else ops
-            return Identity(path, fault.kind, f"{fault.stage}: {fault.symptom}", ops)
-        if self.wide_index:
-            return Identity("", "wrong value", "", (), ("a 32-bit index",))
-        if len(self.core) > 1 and "flags" in self.special and not self.pass_at_fault:
-            # The flags of one op have leaked to its neighbours, whichever those are.
-            return Identity(path, "wrong value", "", (), ("flags",))
-        if self.pass_at_fault and any("range" in name for name in self.pass_names):
-            # Such a pass treats all ops alike but shifts, whose count must fit too.
-            shifts = any(".sh" in op.name for op in self.core[-1:])
-            return Identity(path, "wrong value", "shift" * shifts, (), self.pass_names)
-        if self.is_lone_op and "rounding" in self.core[0].attrs:  # each mode shows on other inputs and types
-            return Identity(path, fault.kind, "", ops, ("a rounding mode",))
-        needs = (*self.type_classes, *(self.pass_names if self.pass_at_fault else ()))
-        if not self.is_lone_op and EMULATED in needs and not self.pass_at_fault:
-            # One op leaves stray bits above the width and the next reads them: any pair of many will do.
-            return Identity(path, "wrong value", "", (), (EMULATED,))
-        # No probe settles the inputs of these, so how the error shows is an accident.
-        if len(self.core) > 1 or self.special:
-            if len(self.core) == 1:
-                needs += self.special
-            elif self.pass_at_fault:  # a rewrite of several ops seldom looks at their types
-                needs = self.pass_names
-            return Identity(path, "wrong value", "", ops, needs)
-        # The inputs that it takes say more about a fault than whether NaN, a zero or a number comes out.
-        symptom = "" if fault.symptom in VALUE_SYMPTOMS else fault.symptom
-        return Identity(path, fault.kind, symptom, ops, (*needs, self.trigger))
+def mirrored(names: Iterable[str]) -> tuple[str, ...]:
+    """An op and its mirror image share their lowering code, and so its faults."""
+    return tuple(sorted({name.replace(".min", ".max") for name in names}))
 
 
-def input_ranks(type_: Type, values: Array) -> Array:
-    """For each value, its place in TRIGGERS."""
-    if type_.is_float:
-        size = np.abs(values.astype(np.float64))
-        tiny = float(ml_dtypes.finfo(dtype_of(type_.element)).tiny)
-        return np.where((size >= tiny) & (size < np.inf), 0, 3)
-    if type_.width == 1:
-        return np.zeros(values.shape, int)
-    return (values < 0).astype(int) + (values == -(2 ** (number_width(type_.element) - 1)))
+def signed_twin(name: str) -> str:
+    twins = (name.replace("ui", "si"), name.removesuffix("ui"), name.removesuffix("u") + "s")
+    return next((twin for twin in twins if twin != name and twin in ELEMENTWISE), name)
+
+
+def rewritten_ops(failing: Failing) -> tuple[str, ...]:
+    """A rewrite is written once for both signs, and does not care how its constants come about."""
+    names = set(failing.ops) - failing.folded_ops or failing.ops
+    return mirrored(map(signed_twin, names) if len(names) > 1 or not failing.path else names)
+
+
+def is_mute(failing: Failing) -> bool:
+    return not failing.fault.is_value and failing.fault.symptom in MUTE_SYMPTOMS
+
+
+def own_identity(failing: Failing) -> Identity:
+    """By what this one failure shows."""
+    fault, path = failing.fault, failing.path
+    if fault.company:
+        return Identity(path, fault.kind, f"{fault.stage}: {fault.symptom}", needs=("a batch",))
+    if fault.kind == "wrong-pattern":
+        variant = failing.outcome.recipe.variant
+        # A variant that alone ranks patterns wrongly does so for many ops.
+        ops, needs = ((fault.op,), ()) if variant == "default" else ((), (variant,))
+        return Identity(path, fault.kind, fault.symptom, ops, needs)
+    if is_mute(failing):
+        return Identity(path, fault.kind, f"{fault.stage}: {fault.symptom}", rewritten_ops(failing))
+    if not fault.is_value:  # a broken rule or a tool's last words name the fault, whichever ops lead to it
+        return Identity(path, fault.kind, fault.symptom)
+    if failing.pass_at_fault:
+        return Identity(path, WRONG_VALUE, "", rewritten_ops(failing), failing.pass_names)
+    if len(failing.core) > 1 or failing.special:  # no probe settles the types and inputs of these
+        chain = sum(op.name not in failing.folded_ops for op in failing.core) > 1
+        needs = "a chain" if chain else "flags" if "flags" in failing.special else "constants"
+        return Identity(path, WRONG_VALUE, "", rewritten_ops(failing), (needs,))
+    if (
+        failing.is_lone_op and "rounding" in failing.core[0].attrs
+    ):  # each mode shows on other inputs and types
+        return Identity(path, fault.kind, "", mirrored(failing.ops), ("a rounding mode",))
+    # The inputs that it takes say more about a fault than whether NaN, a zero or a number comes out.
+    symptom = "" if fault.symptom in VALUE_SYMPTOMS else fault.symptom
+    return Identity(
+        path, fault.kind, symptom, mirrored(failing.ops), (*failing.type_classes, failing.trigger)
+    )
+
+
+def wide_index(failing: Failing) -> Identity | None:
+    return Identity("", WRONG_VALUE, needs=("32-bit index",)) if failing.wide_index else None
+
+
+def integer_ranges(failing: Failing) -> Identity | None:
+    """Such a pass treats all ops alike but shifts, whose count must fit too."""
+    names = [name for name in failing.pass_names if "range" in name]
+    if not (names and failing.pass_at_fault):
+        return None
+    shifts = any(".sh" in op.name for op in failing.core[-1:])
+    return Identity("", WRONG_VALUE, "shift" * shifts, needs=(names[0],))
+
+
+def leaked_flags(failing: Failing) -> Identity | None:
+    """The flags of one op reach its neighbours, whichever those are."""
+    leaks = failing.path and failing.fault.is_value and len(failing.core) > 1 and "flags" in failing.special
+    return Identity(failing.path, WRONG_VALUE, needs=("flags",)) if leaks else None
+
+
+def emulated_width(failing: Failing) -> Identity | None:
+    """A type that lives in a wider one has bits above its own. Any op may leave them wrong, or read them."""
+    fault, path = failing.fault, failing.path
+    if not path or EMULATED not in failing.type_classes or not (fault.is_value or is_mute(failing)):
+        return None
+    if not fault.is_value:
+        return Identity(path, fault.kind, f"{fault.stage}: {fault.symptom}", needs=(EMULATED,))
+    last = failing.features[-1]
+    if failing.is_lone_op and (not failing.trigger or Type(last.elements[-1]).is_float):
+        # Wrong on small positive numbers too, or in a conversion: that is the op's own lowering.
+        return Identity(path, WRONG_VALUE, "", (signed_twin(last.op),), (EMULATED,))
+    return Identity(path, WRONG_VALUE, needs=(EMULATED,))
+
+
+def workgroup_memory(failing: Failing) -> Identity | None:
+    """The attribution is all that is left to fail, whichever op uses it, and in whichever way."""
+    bare = failing.outcome.case.kernel.workgroup and not any(op in ELEMENTWISE for op in failing.ops)
+    if not (bare and failing.fault.stage == "mlir-opt"):
+        return None
+    return Identity(failing.path, "failure", "mlir-opt", needs=("workgroup memory",))
+
+
+def backend_vectors(failing: Failing) -> Identity | None:
+    """`opt` makes the same vector code of many ops, so the pass that dies says more than they do."""
+    passes = re.findall(r"Running pass '([^']*)'", failing.fault.message)
+    if not (passes and is_mute(failing) and failing.reduced and "vector" in failing.type_classes):
+        return None
+    return Identity(
+        failing.path, failing.fault.kind, f"{failing.fault.stage}: {passes[-1]}", needs=("vector",)
+    )
+
+
+def argument_reduction(failing: Failing) -> Identity | None:
+    """These functions share their first step, and a library has a copy of it for vectors."""
+    shared = failing.is_lone_op and failing.ops[0] in TRIGONOMETRIC and "vector" in failing.type_classes
+    if not (shared and failing.path and failing.fault.kind == "inaccurate"):
+        return None
+    return Identity(failing.path, "inaccurate", needs=("vector trigonometry",))
+
+
+def promoted_floats(failing: Failing) -> Identity | None:
+    """The patterns that are right for f32 share the code that widens a narrower float to it."""
+    fault, default = failing.fault, failing.outcome.recipe.variant == "default"
+    if not (fault.kind == "wrong-pattern" and default and "16-bit float" in failing.type_classes):
+        return None
+    return Identity(failing.path, fault.kind, fault.symptom, needs=(failing.features[-1].type.element,))
+
+
+# Faults that show through many ops. The first that fits counts.
+SHARED_CAUSES: tuple[Callable[[Failing], Identity | None], ...] = (
+    wide_index,
+    integer_ranges,
+    leaked_flags,
+    emulated_width,
+    workgroup_memory,
+    backend_vectors,
+    argument_reduction,
+    promoted_floats,
+)
+
+
+def identity_of(failing: Failing) -> Identity:
+    causes = () if failing.fault.company else (cause(failing) for cause in SHARED_CAUSES)
+    return next(filter(None, causes), None) or own_identity(failing)

@@ -4,7 +4,7 @@ A reduction is a generator that yields candidates and is sent their outcomes, so
 reductions can share a batch (see rounds.py). `best` is a true failure at every point, so it can stop at any.
 """
 
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Generator, Iterable
 from dataclasses import replace
 from typing import TypeVar
 
@@ -14,16 +14,16 @@ from ...backends.mlir_text import split_passes
 from ...backends.model import Recipe
 from ...generators.catalogue import ELEMENTWISE
 from ...generators.catalogue.structure import CONSTANTS, PLUMBING
-from ...generators.emitting import STORABLE, Launch
 from ...generators.features import feature_of
 from ...generators.ir import Op, Value
-from ...generators.types import I1, MemRef, Type
+from ...generators.types import I1, Array
 from ..bench import Bench
 from ..cases import Case, computing_ops
 from ..oracle.judge import NotJudged, examine, trace
 from ..outcomes import Fault, Outcome
 from .dataflow import Dataflow
-from .identity import Failing
+from .failing import Failing
+from .proposals import MOST_CANDIDATES, Proposer
 from .slicing import Slice, Slicer
 from .steering import links_of
 
@@ -32,15 +32,6 @@ Candidate = tuple[Recipe, Case]
 Steps = Generator[list[Candidate], list[Outcome], T]
 
 MOST_ITEMS = 8
-MOST_CANDIDATES = 48
-CONE_DEPTHS = (1, 2, 3, 5)
-# The simpler types that stand in for each, in the order of preference.
-SIMPLER = {"i32": (), "f32": (), "i1": ("i32",), "index": ("i32",), "i64": ("i32",), "i8": ("i32", "i64")}
-SIMPLER |= {"f64": ("f32",), "f16": ("f32", "f64"), "bf16": ("f32", "f64", "f16"), "i4": ("i32", "i64", "i8")}
-
-
-def simpler_elements(element: str) -> tuple[str, ...]:
-    return SIMPLER.get(element, ("i32", "i64", "i8", "i4"))
 
 
 def same_fault(wanted: Fault, outcome: Outcome) -> Fault | None:
@@ -67,28 +58,37 @@ class Reduction:
         self.source = failing.outcome.case
         self.flow = Dataflow(self.source.kernel)
         self.recipe = failing.outcome.recipe
-        self.whole = Launch(self.source.kernel.grid, self.source.kernel.block)
         self.part: Slice | None = None
         self.semantics = bench.semantics(failing.outcome.lane, self.recipe)
-        try:
-            self.values = trace(self.source.kernel, self.source.inputs, self.semantics)
-        except NotJudged:
-            self.values = {}
-        self.mismatch = failing.outcome.mismatch(failing.fault)
-        samples = self.mismatch.samples(MOST_ITEMS) if self.mismatch else []
-        self.items = tuple(dict.fromkeys(s.item for s in samples if s.item is not None)) or (0,)
+        self.traces: dict[int | None, dict[Value, Array]] = {}
+        mismatch = failing.outcome.mismatch(failing.fault)
+        samples = mismatch.samples(MOST_ITEMS) if mismatch else []
+        items = tuple(dict.fromkeys(sample.item for sample in samples if sample.item is not None))
+        self.proposer = Proposer(self.flow, items or (0,))
 
     def steps(self) -> Steps[None]:
         if (yield from self.find_core()):
             yield from self.drop_ops()
+            assert self.part
+            if (yield from self.attempt(self.proposer.single_trips(self.part))):
+                yield from self.drop_ops()
             yield from self.simplify_core()
 
+    def values(self, trip: int | None) -> dict[Value, Array]:
+        """Empty if the reference cannot run the kernel."""
+        if trip not in self.traces:
+            try:
+                self.traces[trip] = trace(self.source.kernel, self.source.inputs, self.semantics, trip)
+            except NotJudged:
+                self.traces[trip] = {}
+        return self.traces[trip]
+
     def build(self, part: Slice) -> Case | None:
-        case = Slicer(self.source, self.flow, self.values, part).build()
+        case = Slicer(self.source, self.flow, self.values(part.trip), part).build()
         if part.retyped and not all(map(is_well_typed, case.kernel.walk())):
             return None
         try:
-            if self.values:
+            if self.values(part.trip):
                 examine(case.kernel, case.inputs, self.semantics)
         except NotJudged:
             return None
@@ -158,64 +158,11 @@ class Reduction:
                 return True
         return False
 
-    def slice_of(self, ops: Iterable[Op]) -> Slice:
-        """On the failing work-items alone, unless an op depends on the launch."""
-        part = Slice(frozenset(ops), self.whole)
-        return part if self.needs_launch(part) else part.on_items(self.items)
-
-    def needs_launch(self, part: Slice) -> bool:
-        return any(op.name.startswith("gpu.") or "unknown" in op.attrs for op in self.flow.closure(part.ops))
-
     def find_core(self) -> Steps[bool]:
-        """Most faults take one op or a short chain, so grow candidates from each op before cutting."""
-        store = self.mismatch.store if self.mismatch else None
-        suspects = self.flow.removable(self.flow.cone(store) if store in self.flow.order else self.flow.ops)
-        named = [op for op in suspects if op.name == self.best.fault.op and op.name not in PLUMBING]
-        first = [self.mismatch.op] if self.mismatch and self.mismatch.op in named else named
-        hints = [op for op in self.best.core if len(self.best.core) == 1 and op in self.flow.order]
-        singles = (self.slice_of([op]) for op in self.flow.sorted({*first[:MOST_CANDIDATES], *hints}))
-        if (yield from self.attempt([*self.copies(store, suspects), *singles])):
-            return True
-        computing = set(computing_ops(self.source.kernel)) & set(suspects)
-        cones = {op: {op} for op in self.distinct(suspects, computing)}
-        for depth in range(1, CONE_DEPTHS[-1] + 1):
-            if depth in CONE_DEPTHS and (
-                yield from self.attempt(map(self.slice_of, sorted(cones.values(), key=len)))
-            ):
+        for parts in self.proposer.cores(self.best):
+            if (yield from self.attempt(parts)):
                 return True
-            grown = {
-                root: cone
-                | {source for op in cone for source in self.flow.sources(op) if source in computing}
-                for root, cone in (
-                    cones if depth > 1 else {op: {op} for op in self.flow.sorted(computing)}
-                ).items()
-            }
-            cones = {root: cone for root, cone in grown.items() if len(cone) > depth}
-            cones = dict(list(cones.items())[-MOST_CANDIDATES:])
-        everything = self.flow.removable(self.flow.ops)
-        return (yield from self.attempt(Slice(frozenset(ops), self.whole) for ops in (suspects, everything)))
-
-    def copies(self, store: Op | None, suspects: list[Op]) -> list[Slice]:
-        """If merely loading and storing fails, no other op is to blame. Some types take casts for that."""
-        stores = [op for op in ([store] if store else self.flow.ops) if op.name == "memref.store"]
-        values = [op.operands[0] for op in stores[:1] if isinstance(op.operands[0].any_type, Type)]
-        parts = [Slice(frozenset(), self.whole, copied=value) for value in values]
-        computed = set(computing_ops(self.source.kernel)).intersection(suspects)
-        results = (value for op in self.flow.sorted(computed) for value in op.results)
-        cast = {v.type: v for v in results if isinstance(v.any_type, Type) and v.type.element not in STORABLE}
-        narrow = [Slice(frozenset(), self.whole, copied=value) for value in cast.values()]
-        return [part.on_items(self.items) for part in parts + narrow] + parts
-
-    def distinct(self, ops: Sequence[Op], computing: set[Op]) -> list[Op]:
-        """Where only the tools' verdict counts, values make no difference: one op of each kind will do."""
-
-        def kind(op: Op) -> object:
-            if op in computing and self.best.fault.is_value:
-                return op
-            return feature_of(op), *(v.any_type for v in op.operands if isinstance(v.any_type, MemRef))
-
-        firsts = list({kind(op): op for op in reversed(ops)}.values())
-        return sorted(firsts[:MOST_CANDIDATES], key=lambda op: (op.name in PLUMBING, self.flow.order[op]))
+        return False
 
     def drop_ops(self) -> Steps[None]:
         """Try leaving out each of several runs of ops, then as many of the needless ones as will go."""
@@ -236,71 +183,20 @@ class Reduction:
 
     def simplify_core(self) -> Steps[None]:
         assert self.part
-        while (yield from self.attempt(self.simpler_parts(self.part))):
+        while (yield from self.attempt(self.proposer.simpler(self.part, self.best))):
             pass
-        if (
-            self.part.items
-            and self.part.items[1:]
-            and not self.needs_launch(self.part)
-            and not self.best.is_lone_op
-        ):
-            yield from self.attempt(self.part.on_items((item,)) for item in self.part.items[:2])
-
-    def simpler_parts(self, part: Slice) -> list[Slice]:
-        parts = [replace(part, **{name: False}) for name in self.best.special]
-        parts += self.shortcuts(part) if len(self.best.core) > 1 else []
-        if part.items is None:
-            size = self.whole.items // int(np.prod(self.whole.grid))
-            start = self.items[0] // size * size
-            if not self.needs_launch(part):
-                parts.append(part.on_items(self.items))
-            if size < self.whole.items:
-                parts.append(
-                    replace(
-                        part,
-                        launch=Launch((1, 1, 1), self.whole.block),
-                        items=tuple(range(start, start + size)),
-                    )
-                )
-        kept = self.flow.closure(part.ops)
+        part = self.part
         if (
             part.items
-            and kept
+            and part.items[1:]
+            and not self.proposer.needs_launch(part)
             and not self.best.is_lone_op
-            and all(op.name in ELEMENTWISE or op.name in ("scf.if", "scf.for") for op in kept)
         ):
-            lanes = max(feature.type.lanes for feature in self.best.features)
-            parts += [replace(part, lane=lane) for lane in range(min(lanes, 4))]
-            parts += self.retyped_parts(part)
-        return parts
+            yield from self.attempt(part.on_items((item,)) for item in part.items[:2])
 
-    def shortcuts(self, part: Slice) -> list[Slice]:
-        """Without an op that a folder may remove anyway: a constant takes its place, or an earlier value."""
-        parts: list[Slice] = []
-        for op in self.flow.sorted(part.ops):
-            if op.name in ELEMENTWISE and len(op.results) == 1:
-                rest = replace(part, ops=part.ops - {op})
-                parts.append(replace(rest, frozen=part.frozen | {op.result}))
-                for link in (op, *(source for source in self.flow.sources(op) if source in part.ops)):
-                    parts += [
-                        replace(rest, ops=rest.ops - {link}, aliases=(*part.aliases, (op.result, value)))
-                        for value in link.operands
-                        if value.any_type == op.result.any_type and self.is_computed(value)
-                    ]
-        return [one for one in parts if one.ops][:MOST_CANDIDATES]
-
-    def is_computed(self, value: Value) -> bool:
-        producer = self.flow.producer.get(value)
-        return producer is not None and producer.name not in PLUMBING
-
-    def retyped_parts(self, part: Slice) -> list[Slice]:
-        originals = {e: None for op in self.flow.sorted(part.ops) for e in feature_of(op).elements}
-        current = {element: dict(part.retyped).get(element, element) for element in originals}
-        return [
-            replace(part, retyped=tuple((current | {element: simpler}).items()))
-            for element in originals
-            for simpler in simpler_elements(current[element])
-        ]
+    def simplify_types(self) -> Steps[None]:
+        while self.part and (yield from self.attempt(self.proposer.plainer_types(self.part, self.best))):
+            pass
 
 
 def halves(count: int) -> list[int]:

@@ -7,15 +7,15 @@ from dataclasses import dataclass, replace
 from ...backends.lowering import after_pre_passes
 from ...backends.model import BadRequest, Recipe
 from ...backends.pipelines import index_width, passes
-from ...generators.catalogue.structure import CONSTANTS
-from ...generators.ir import Kernel
+from ...generators.catalogue import ELEMENTWISE
 from ..bench import Bench
 from ..cases import Case, computing_ops
 from ..oracle.judge import NotJudged, UndefinedBehaviour, examine, judge, semantics_of
 from ..outcomes import Lane, Outcome
 from .canonical import canonical_form
-from .identity import Failing
+from .failing import EMULATED, Failing
 from .reduction import Candidate, Reduction, Steps, same_fault
+from .slicing import inlined
 
 MOST_ROUNDS = 60
 MEANING_KEEPING_HELPERS = ("arith-expand", "canonicalize")
@@ -32,6 +32,7 @@ class Pursuit:
     def steps(self) -> Steps[None]:
         yield from self.reduction.simplify_recipe()
         yield from self.reduction.steps()
+        yield from self.inline_calls()
         yield from self.expose_helpers()
         pass_at_fault = False
         if self.reduction.recipe.pre_passes and self.reduction.best.fault.stage != "pre-passes":
@@ -40,10 +41,28 @@ class Pursuit:
         # A NaN or a zero that goes wrong beside a constant may be a fault that the op's probe shows too.
         incidental = best.special == ("constants",) and best.fault.symptom in ("nan", "zero-sign")
         if (best.is_lone_op or (incidental and len(best.core) == 1)) and best.fault.kind != "hang":
-            self.reduction = (yield from canonical_form(self.reduction)) or self.reduction
+            canonical = yield from canonical_form(self.reduction)
+            if canonical is None and best.is_lone_op:
+                yield from self.reduction.simplify_types()
+            self.reduction = canonical or self.reduction
         self.reduction.best.reduced = self.reduction.part is not None
         self.reduction.best.pass_at_fault = pass_at_fault
         self.reduction.best.wide_index = self.takes_index_for_wide(self.reduction.best)
+
+    def start_over(self, recipe: Recipe, case: Case) -> Steps[Outcome]:
+        """Goes on from another form of the failing case, if that fails too and can be reduced."""
+        (outcome,) = yield [(recipe, case)]
+        if fault := same_fault(self.reduction.best.fault, outcome):
+            again = Reduction(self.bench, Failing(outcome, fault, computing_ops(case.kernel)))
+            yield from again.steps()
+            self.reduction = again if again.part else self.reduction
+        return outcome
+
+    def inline_calls(self) -> Steps[None]:
+        best = self.reduction.best
+        if "func.call" in best.ops:
+            case = best.outcome.case
+            yield from self.start_over(best.outcome.recipe, Case(inlined(case.kernel), case.inputs))
 
     def expose_helpers(self) -> Steps[None]:
         """An op may matter only because it brings a helper pass. With that as a pre-pass, the op can go."""
@@ -64,8 +83,9 @@ class Pursuit:
         outputs = outcome.execution and outcome.execution.outputs
         if not outputs or not outcome.mismatch(failing.fault) or index_width(outcome.recipe) == 64:
             return False
-        on_index = any("index" in feature.elements for feature in failing.features)
-        if on_index and is_on_constants(case.kernel):
+        folded = [feature for feature in failing.features if feature.op in failing.folded_ops]
+        constant = failing.folded_ops >= {op for op in failing.ops if op in ELEMENTWISE}
+        if constant and EMULATED not in failing.type_classes and any("index" in f.elements for f in folded):
             return True  # folded at 64 bits, and cut to 32 somewhere on the way
         try:
             verdict = judge(
@@ -87,11 +107,8 @@ class Pursuit:
             return best.fault.is_value
         except NotJudged:
             return False
-        (outcome,) = yield [(replace(best.outcome.recipe, pre_passes=""), baked)]
-        if fault := same_fault(best.fault, outcome):
-            self.reduction = Reduction(self.bench, Failing(outcome, fault, computing_ops(baked.kernel)))
-            yield from self.reduction.steps()
-        return best.fault.is_value and not fault and outcome.verdict is not None
+        outcome = yield from self.start_over(replace(best.outcome.recipe, pre_passes=""), baked)
+        return best.fault.is_value and not same_fault(best.fault, outcome) and outcome.verdict is not None
 
     def passes_output(self, outcome: Outcome) -> Case | None:
         from ..loading import kernels_from_text  # xdsl is slow to import, and few faults take a pre-pass
@@ -108,14 +125,6 @@ class Pursuit:
             return None
         read[0].kernel.target_env = case.kernel.target_env
         return Case(read[0].kernel, case.inputs)
-
-
-def is_on_constants(kernel: Kernel) -> bool:
-    producers, ops = kernel.producers(), computing_ops(kernel)
-    sources = (producers.get(value) for op in ops for value in op.operands)
-    return all(op.operands for op in ops) and all(
-        one and (one in ops or one.name in CONSTANTS) for one in sources
-    )
 
 
 def reduce_together(bench: Bench, failings: list[Failing], deadline: float) -> list[tuple[Failing, float]]:

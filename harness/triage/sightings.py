@@ -16,7 +16,8 @@ from ..outcomes import Fault, Lane, Outcome
 from .blame import blame
 from .canonical import plainest_items, probed_op
 from .dossier import Record, bare_record, finding_of, record_of, wrong_map
-from .identity import Failing
+from .failing import Failing
+from .identity import identity_of, own_identity
 from .reduction import same_fault
 from .rounds import reduce_together
 from .steering import Lesson, lesson_of
@@ -33,7 +34,7 @@ class Sighting:
     draft: Finding  # what to save if there is no time for triage
     count: int = 1
     feature: Feature | None = None  # if the case is a probe
-    aliases: tuple[str, ...] = ()  # a probe's id, and the id that it would have at the plainest types
+    aliases: tuple[str, ...] = ()  # a probe's own id, and that which it would have at the plainest types
     batch: Callable[[], list[Case]] | None = None  # makes the case's neighbours again
 
     @property
@@ -65,7 +66,7 @@ def first_look(bench: Bench, outcome: Outcome, fault: Fault, feature: Feature | 
 def sighting_of(bench: Bench, outcome: Outcome, fault: Fault, feature: Feature | None = None) -> Sighting:
     failing = first_look(bench, outcome, fault, feature)
     draft = finding_of(failing, bench.toolchain, bench.target(outcome.lane), {})
-    identity = failing.identity
+    identity = own_identity(failing)
     plainest = identity._replace(
         needs=tuple(need for need in identity.needs if need not in failing.type_classes)
     )
@@ -105,7 +106,7 @@ def triage(
     recorded = set(known)
     fresh: list[tuple[int, Failing, float]] = []
     for n, (failing, seconds) in zip(firsts, reduce_together(bench, list(firsts.values()), deadline)):
-        name = failing.identity.id
+        name = identity_of(failing).id
         types = [feature.types for feature in failing.features[-4:]]
         if sightings[n].feature:
             types += sightings[n].draft.types
@@ -144,7 +145,7 @@ def confirmed(bench: Bench, failing: Failing, lanes: Sequence[Lane], elsewhere: 
     """Tests the reproducer with processes of its own, as a user would. If it passes there, it is flaky."""
     lane, recipe, case = failing.outcome.lane, failing.outcome.recipe, failing.outcome.case
     (outcome,) = bench.test(lane, recipe, [case], alone=True)
-    name, fault = failing.identity.id, same_fault(failing.fault, outcome)
+    name, fault = identity_of(failing).id, same_fault(failing.fault, outcome)
     if fault:
         failing = replace(failing, outcome=outcome, fault=fault)
     record = record_of(failing, bench.toolchain, bench.target(lane), elsewhere)

@@ -13,7 +13,7 @@ from ...generators.catalogue.integers import wrap
 from ...generators.catalogue.structure import CONSTANTS, TERMINATORS
 from ...generators.emitting import Emitter, Launch
 from ...generators.inputs import SENTINEL, Fill, number_width
-from ...generators.ir import Block, Op, Value
+from ...generators.ir import Block, Kernel, Op, Value
 from ...generators.types import AnyType, Array, Type, dtype_of
 from ..cases import Case
 from .dataflow import Dataflow
@@ -30,6 +30,7 @@ class Slice:
     constants: bool = True  # otherwise elementwise ops get inputs in their place
     flags: bool = True
     retyped: tuple[tuple[str, str], ...] = ()
+    trip: int | None = None  # inputs get what a loop's values held on this trip, not on the last
     lane: int | None = None  # vectors become this lane of theirs
 
     def on_items(self, items: tuple[int, ...]) -> "Slice":
@@ -195,3 +196,31 @@ class Slicer(Emitter):
         fill = self.fills[-1]
         self.arrays[len(self.fills) - 1] = values.astype(dtype_of(fill.stored)).reshape(fill.shape)
         return loaded
+
+
+def inlined(kernel: Kernel) -> Kernel:
+    """With each call in the kernel's own body replaced by the callee's ops."""
+    copy = kernel.clone()
+    renamed: dict[Value, Value] = {}
+
+    def rename(block: Block) -> None:
+        for op in block.walk():
+            op.operands = [renamed.get(value, value) for value in op.operands]
+
+    def expand(block: Block) -> None:
+        ops, block.ops = block.ops, []
+        for op in ops:
+            op.operands = [renamed.get(value, value) for value in op.operands]
+            if op.attrs.get("callee") in kernel.functions:
+                body = kernel.clone().functions[op.attrs["callee"]]
+                renamed.update(zip(body.args, op.operands))
+                rename(body)
+                renamed.update(zip(op.results, body.ops[-1].operands))
+                block.ops += body.ops[:-1]
+            else:
+                block.ops.append(op)
+                for region in op.regions:
+                    expand(region)
+
+    expand(copy.body)
+    return copy

@@ -6,7 +6,7 @@ from ...backends.model import Recipe
 from ...generators.catalogue import ELEMENTWISE
 from ...generators.features import Feature, feature_of
 from ...generators.ir import Kernel
-from .identity import TYPE_CLASSES, Failing
+from .failing import TYPE_CLASSES, Failing
 
 SPECIAL_SOURCES = {"constants": "arith.constant", "flags": "flags"}
 
@@ -64,7 +64,7 @@ def lesson_of(failing: Failing) -> Lesson | None:
         link for link in links_of(failing.outcome.case.kernel) if link[0] in sources and link[1] in names
     ]
     return Lesson(
-        failing.identity.path,
+        "" if failing.wide_index else failing.path,
         recipe.variant,
         frozenset(failing.pass_names),
         frozenset(map(narrowest_trait, failing.features)),

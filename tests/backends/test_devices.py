@@ -180,7 +180,7 @@ def test_joined_modules_are_valid(devices, path, environment):
     library = open_library(binary.code)
     calls = [Call(kernel, (256, 512, 768)[: len(kernel.params)]) for kernel in programs[:3]]
     if path == "vulkan":
-        limits = shader.Limits(32, 1024, (64, 1, 1), 64, (64, 1, 1))
+        limits = shader.Limits(32, 1024, (64, 1, 1), 64, (64, 1, 1), 24)
         (code,) = (one.code for one in shader.shaders(library, calls, limits, [32]))
         assert len(list(shader.shaders(library, calls, limits._replace(buffers=4), []))) == 2
     else:
@@ -245,7 +245,7 @@ def test_a_refusal_costs_one_kernel(devices):
     assert [one.failure.kind for one in refused] == ["unsupported"] * 2
 
 
-def test_a_failure_in_company_names_the_company(devices, monkeypatch):
+def test_a_crash_that_takes_joined_kernels_is_a_remark(devices, monkeypatch):
     run = supervisor.Worker.run
 
     def run_unless_together(worker, binary, calls, *rest):
@@ -255,7 +255,8 @@ def test_a_failure_in_company_names_the_company(devices, monkeypatch):
 
     monkeypatch.setattr(supervisor.Worker, "run", run_unless_together)
     executions = devices["vulkan"].run(launches(devices["vulkan"], [adding(n) for n in range(8)]))
-    assert {n: one.failure.company for n, one in enumerate(executions) if one.failure} == {1: ("add6",)}
+    assert results(executions) == [(RAMP + n).tolist() for n in range(8)]
+    assert sum("joined in one" in one.remark for one in executions) == 1
 
 
 def test_our_own_error_is_raised_and_is_no_failure(devices):
