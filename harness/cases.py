@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from ..generators.strategies.kernels import Drawn
 
 PLACEHOLDER = "gpudiff0kernel"
+ADDRESSING = ("arith.addi", "arith.muli")
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,16 +76,12 @@ def computing_ops(kernel: Kernel) -> list[Op]:
         value
         for op in ops
         for place, value in enumerate(op.operands)
-        if op.name not in ("memref.load", "memref.store", "arith.addi", "arith.muli")
+        if op.name not in ("memref.load", "memref.store", *ADDRESSING)
         or (op.name == "memref.store" and place == 0)
     }
     for op in reversed(ops):
-        if op.name in ("arith.addi", "arith.muli") and (
-            op.result in as_data or op.result.type.element != "index"
-        ):
+        if op.name in ADDRESSING and (op.result in as_data or op.result.type.element != "index"):
             as_data.update((op.result, *op.operands))
     return [
-        op
-        for op in ops
-        if op.name not in PLUMBING and (op.name not in ("arith.addi", "arith.muli") or op.result in as_data)
+        op for op in ops if op.name not in PLUMBING and (op.name not in ADDRESSING or op.result in as_data)
     ]

@@ -30,6 +30,8 @@ COMPUTED_AS = {"f16": "f32", "bf16": "f32"}
 CARRIERS = re.compile(
     r"llvm\.(mlir\.|extract|insert|fpext|fptrunc|shufflevector|bitcast)|spirv\.Co(nstant|mposite)|builtin\."
 )
+# What may bear the location of an op that was folded away: those, and what splits a value for a shuffle.
+REMAINS = re.compile(rf"{CARRIERS.pattern}|llvm\.(trunc|zext|lshr|shl)$")
 
 
 def expected_call(conversion: Conversion) -> str | None:
@@ -50,7 +52,7 @@ def wrong_patterns(conversions: list[Conversion]) -> Iterator[tuple[Conversion, 
     for conversion in conversions:
         expected = expected_call(conversion)
         parts = computing_parts(conversion)
-        folded = all(map(CARRIERS.match, parts))  # a 16-bit op on a constant still leaves its casts
+        folded = all(map(REMAINS.match, parts))
         if not expected or folded or conversion.op in parts:  # left unconverted is merely unsupported
             continue
         allowed = {expected}

@@ -32,6 +32,8 @@ DESCRIPTOR_ACCESS = re.compile(
 ODD_DIVISION = re.compile(
     r"\n  %(\d+) = ([us](?:div|rem) (?:exact )?((?:<\d+ x )?i(?!(?:8|16|32|64)\b)\d+>?) %\d+), ([^%].*)"
 )
+# Any other is left with a 16-bit float that `outline_floats` does not know how to carry.
+OWN_INTRINSIC = re.compile(r"llvm\.(masked|(?!.*f16))")
 INLINE_PTX = re.compile(r' asm (?:sideeffect )?"([^"]*)", "[^"]*"')
 
 
@@ -76,7 +78,7 @@ class HostModule:
         return reached
 
     def imports(self, reached: set[str]) -> frozenset[str]:
-        return frozenset(name for name in reached - self.definitions.keys() if not name.startswith("llvm."))
+        return frozenset(name for name in reached - self.definitions.keys() if not OWN_INTRINSIC.match(name))
 
     def extract(self, reached: set[str]) -> Extract:
         imports = self.imports(reached)

@@ -88,6 +88,12 @@ def flagged(name: str, form: Form, meaning: Any, **more: Any) -> Elementwise:
     return Elementwise(name, form, meaning, FASTMATH, **more)
 
 
+def power(x: Array, y: Array) -> Array:
+    """An infinite base goes by its reciprocal, as glibc's long double pow is wrong at (-inf, -2^63)."""
+    infinite = np.isinf(x)
+    return np.float_power(np.where(infinite, 1 / x, x), np.where(infinite, -y, y))
+
+
 def unary(name: str, meaning: Any, domain: Any = None, inverse: str | None = None) -> Elementwise:
     return flagged(f"math.{name}", FLOAT_1, meaning, domain=domain, inverse=inverse and f"math.{inverse}")
 
@@ -153,11 +159,11 @@ FLOAT_OPS = [
     Elementwise("math.isnormal", CLASSIFY, lambda x, tiny: np.isfinite(x) & (abs(x) >= tiny)),
     flagged("math.atan2", FLOAT_2, np.arctan2),
     flagged("math.copysign", FLOAT_2, np.copysign),
-    flagged("math.powf", FLOAT_2, np.float_power, domain=(0.0, 8.0)),
+    flagged("math.powf", FLOAT_2, power, domain=(0.0, 8.0)),
     flagged(
         "math.fpowi",
         Form("TU", "T", lambda t, u: is_float(t) and is_sized(u), "{all}{flags} : {t0}, {t1}"),
-        np.float_power,
+        power,
         domain=(-4.0, 4.0),
     ),
     flagged("math.fma", FLOAT_3, from_c(FMA)),

@@ -28,6 +28,7 @@ TRIAGE_SHARE = 0.5  # of a timed run's worker time, at the most
 REDUCE_SECONDS = 90  # for one task of a timed run
 TRIAGE_SIZE = 16
 SIGHTING_SECONDS = 0.8  # what the triage of one takes, roughly
+LAST_SECONDS, LAST_SHARE = 20, 0.04  # for what the tests still under way will find
 REPLAY_SIZE = 50
 
 
@@ -88,7 +89,8 @@ class Planner:
         reserve = min(
             self.backlog.distinct * SIGHTING_SECONDS / self.slots, self.triage_allowance() / self.slots
         )
-        seconds = self.remaining - reserve - 1 if self.ledger.run.kernels else max(self.remaining, 1)
+        reserve += min(LAST_SECONDS, LAST_SHARE * (self.budget.seconds or 0))
+        seconds = self.remaining - reserve if self.ledger.run.kernels else max(self.remaining, 1)
         wanted = math.inf if self.budget.kernels is None else self.budget.kernels - self.planned
         if seconds <= 0 or (wanted <= 0 and not self.sweeps):
             return None

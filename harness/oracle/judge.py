@@ -5,6 +5,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from .buffers import UNWRITTEN, Argument
 from .errors import LimitExceeded, NotJudged, Undecidable, UndefinedBehaviour, UnknownOp
 from .measuring import accuracy_of, errors
 from .mismatches import Comparison
-from .reference import Taps, evaluate
+from .reference import Final, Taps, evaluate
 from .values import identical, some, unbounded
 from .verdict import Accuracy, Mismatch, Sample, Verdict
 from .wording import format_set, format_value
@@ -50,10 +51,19 @@ def expected(kernel: Kernel, inputs: Sequence[Array], semantics: Semantics, limi
 
 @np.errstate(all="ignore")
 def trace(
-    kernel: Kernel, inputs: Sequence[Array], semantics: Semantics, trip: int | None = None
+    kernel: Kernel,
+    inputs: Sequence[Array],
+    semantics: Semantics,
+    trip: int | None = None,
+    outputs: Sequence[Array] | None = None,
 ) -> dict[Value, Array]:
-    """What each value held in each work-item, last or on a loop's `trip`, by IEEE; 0 for poison."""
-    last = evaluate(kernel, inputs, semantics, keeps_values=True, trip=trip).values
+    """What each value held in each work-item, last or on a loop's `trip`, and 0 for poison.
+
+    It is the device's own where `outputs` show that, and else what IEEE arithmetic gives.
+    """
+    last = follow(
+        kernel, inputs, semantics, Taps(outputs) if outputs else None, keeps_values=True, trip=trip
+    ).values
     blocks = [
         kernel.body,
         *kernel.functions.values(),
@@ -79,10 +89,7 @@ def judge(
 ) -> Verdict:
     """Does not look for races: `examine` does."""
     taps = Taps(outputs)
-    try:
-        buffers = evaluate(kernel, inputs, semantics, taps).buffers
-    except (UndefinedBehaviour, Undecidable):  # the device's values may be to blame
-        buffers = evaluate(kernel, inputs, semantics).buffers
+    buffers = follow(kernel, inputs, semantics, taps).buffers
     verdict = Verdict()
     wrong: list[tuple[Argument, Array]] = []
     for buffer in buffers:
@@ -95,6 +102,15 @@ def judge(
     if measure:
         verdict.accuracy = accuracy_of([t for b in buffers for t in errors(b, taps.contents(b), semantics)])
     return verdict
+
+
+def follow(
+    kernel: Kernel, inputs: Sequence[Array], semantics: Semantics, taps: Taps | None, **options: Any
+) -> Final:
+    try:
+        return evaluate(kernel, inputs, semantics, taps, **options)
+    except (UndefinedBehaviour, Undecidable):  # the device's values may be to blame
+        return evaluate(kernel, inputs, semantics, **options)
 
 
 def compare(verdict: Verdict, buffer: Argument, actual: Array) -> Array | None:

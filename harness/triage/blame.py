@@ -83,12 +83,12 @@ def blame_by_running(bench: Bench, failing: Failing, lanes: Sequence[Lane]) -> B
         if also is False and failing.fault.symptom != "zero-sign":
             evidence.append(f"The same binary is right {where}.")
             return Blame(culprit="driver", component=device, evidence=evidence)
-        if also and wrong is False:
-            evidence.append(f"The same binary fails {where} too.")
+        evidence += [f"The same binary fails {where} too."] if also else []
+        if also and wrong is False and lane.path == "opencl":  # on CUDA, both runs are one driver's
             return Blame(culprit="llvm", component="llc", evidence=evidence)
     if wrong is False:
         advice = " `gpudiff doctor --device intel` fetches one." if lane.path == "opencl" else ""
-        evidence.append(f"It takes a second device to tell the LLVM backend from the driver.{advice}")
+        evidence.append(f"It takes a second driver to tell the LLVM backend from the driver.{advice}")
     return Blame(evidence=evidence)
 
 

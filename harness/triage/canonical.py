@@ -46,6 +46,8 @@ def plainest_items(
         return "", (0,)
     values = trace(outcome.case.kernel, outcome.case.inputs, semantics)
     ranks = np.maximum.reduce([input_ranks(value.type, values[value]) for value in op.operands])
+    if mismatch.wrong.size != ranks.size:  # the op's result is not what is stored
+        return "", (0,)
     wrong = mismatch.wrong.reshape(ranks.shape)
     trigger = TRIGGERS[ranks[wrong].min()]
     if fault.kind == "inaccurate" and outcome.execution and outcome.execution.outputs:
@@ -103,3 +105,9 @@ def canonical_form(reduction: Reduction) -> Steps[Reduction | None]:
         return None
     final.best = replace(final.best, trigger=failing.trigger)
     return final
+
+
+def own_trigger(failing: Failing, semantics: Semantics) -> str:
+    """For a lone op whose probe is right: the plainest class of inputs on which its reproducer is wrong."""
+    op = probed_op(failing.outcome.case, failing.features[0])
+    return plainest_items(failing.outcome, failing.fault, op, semantics)[0] if op else ""

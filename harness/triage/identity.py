@@ -17,6 +17,7 @@ MUTE_SYMPTOMS = (
     "fails with no diagnostic",
 )
 WRONG_VALUE = "wrong value"  # either kind, where it is an accident which one shows
+SIGN = re.compile(r"[su](?=i|$)")
 TRIGONOMETRIC = {"math.sin", "math.cos", "math.tan", "math.sincos"}
 
 
@@ -39,15 +40,16 @@ def mirrored(names: Iterable[str]) -> tuple[str, ...]:
     return tuple(sorted({name.replace(".min", ".max") for name in names}))
 
 
-def signed_twin(name: str) -> str:
-    twins = (name.replace("ui", "si"), name.removesuffix("ui"), name.removesuffix("u") + "s")
-    return next((twin for twin in twins if twin != name and twin in ELEMENTWISE), name)
+def signless(name: str) -> str:
+    """One name for an op's signed and unsigned forms."""
+    has_both = all(SIGN.sub(letter, name) in ELEMENTWISE for letter in "su")
+    return SIGN.sub("", name) if has_both else name.removesuffix("ui")
 
 
 def rewritten_ops(failing: Failing) -> tuple[str, ...]:
     """A rewrite is written once for both signs, and does not care how its constants come about."""
     names = set(failing.ops) - failing.folded_ops or failing.ops
-    return mirrored(map(signed_twin, names) if len(names) > 1 or not failing.path else names)
+    return mirrored(map(signless, names) if len(names) > 1 or not failing.path else names)
 
 
 def is_mute(failing: Failing) -> bool:
@@ -114,7 +116,7 @@ def emulated_width(failing: Failing) -> Identity | None:
     last = failing.features[-1]
     if failing.is_lone_op and (not failing.trigger or Type(last.elements[-1]).is_float):
         # Wrong on small positive numbers too, or in a conversion: that is the op's own lowering.
-        return Identity(path, WRONG_VALUE, "", (signed_twin(last.op),), (EMULATED,))
+        return Identity(path, WRONG_VALUE, "", (signless(last.op),), (EMULATED,))
     return Identity(path, WRONG_VALUE, needs=(EMULATED,))
 
 

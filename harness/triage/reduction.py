@@ -60,6 +60,7 @@ class Reduction:
         self.recipe = failing.outcome.recipe
         self.part: Slice | None = None
         self.semantics = bench.semantics(failing.outcome.lane, self.recipe)
+        self.outputs = failing.outcome.execution and failing.outcome.execution.outputs
         self.traces: dict[int | None, dict[Value, Array]] = {}
         mismatch = failing.outcome.mismatch(failing.fault)
         samples = mismatch.samples(MOST_ITEMS) if mismatch else []
@@ -78,7 +79,9 @@ class Reduction:
         """Empty if the reference cannot run the kernel."""
         if trip not in self.traces:
             try:
-                self.traces[trip] = trace(self.source.kernel, self.source.inputs, self.semantics, trip)
+                self.traces[trip] = trace(
+                    self.source.kernel, self.source.inputs, self.semantics, trip, self.outputs
+                )
             except NotJudged:
                 self.traces[trip] = {}
         return self.traces[trip]

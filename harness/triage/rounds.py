@@ -12,7 +12,7 @@ from ..bench import Bench
 from ..cases import Case, computing_ops
 from ..oracle.judge import NotJudged, UndefinedBehaviour, examine, judge, semantics_of
 from ..outcomes import Lane, Outcome
-from .canonical import canonical_form
+from .canonical import canonical_form, own_trigger
 from .failing import EMULATED, Failing
 from .reduction import Candidate, Reduction, Steps, same_fault
 from .slicing import inlined
@@ -44,6 +44,7 @@ class Pursuit:
             canonical = yield from canonical_form(self.reduction)
             if canonical is None and best.is_lone_op:
                 yield from self.reduction.simplify_types()
+                self.reduction.best.trigger = own_trigger(self.reduction.best, self.reduction.semantics)
             self.reduction = canonical or self.reduction
         self.reduction.best.reduced = self.reduction.part is not None
         self.reduction.best.pass_at_fault = pass_at_fault

@@ -3,9 +3,11 @@
 from typing import NamedTuple
 
 from ...backends.model import Recipe
+from ...backends.pipelines import index_width
 from ...generators.catalogue import ELEMENTWISE
 from ...generators.features import Feature, feature_of
-from ...generators.ir import Kernel
+from ...generators.ir import Kernel, Op
+from ..cases import ADDRESSING, computing_ops
 from .failing import TYPE_CLASSES, Failing
 
 SPECIAL_SOURCES = {"constants": "arith.constant", "flags": "flags"}
@@ -27,9 +29,11 @@ class Lesson(NamedTuple):
     passes: frozenset[str]
     traits: frozenset[Trait]
     link: tuple[str, str] | None  # an op and the op that takes its result
+    narrow_index: bool = False  # only where the index has 32 bits
 
     def applies(self, recipe: Recipe) -> bool:
         right_place = self.path in ("", recipe.path) and self.variant in ("default", recipe.variant)
+        right_place &= not self.narrow_index or index_width(recipe) == 32
         return right_place and all(name in recipe.pre_passes for name in self.passes)
 
     @property
@@ -65,18 +69,25 @@ def lesson_of(failing: Failing) -> Lesson | None:
     ]
     return Lesson(
         "" if failing.wide_index else failing.path,
-        recipe.variant,
+        "default" if failing.wide_index else recipe.variant,
         frozenset(failing.pass_names),
         frozenset(map(narrowest_trait, failing.features)),
         links[-1] if links else None,
+        failing.wide_index,
     )
+
+
+def telling_ops(kernel: Kernel) -> list[Op]:
+    """A batch's kernels all form their addresses alike, so a lesson that fitted those would stop all."""
+    computing = set(computing_ops(kernel))
+    return [op for op in kernel.walk() if op in computing or op.name not in ADDRESSING]
 
 
 def links_of(kernel: Kernel) -> list[tuple[str, str]]:
     """In program order. An op's flags count as something that it takes."""
     producers = kernel.producers()
     links: list[tuple[str, str]] = []
-    for op in kernel.walk():
+    for op in telling_ops(kernel):
         links += [(producers[value].name, op.name) for value in op.operands if value in producers]
         if "flags" in op.attrs:
             links.append(("flags", op.name))
@@ -85,7 +96,7 @@ def links_of(kernel: Kernel) -> list[tuple[str, str]]:
 
 def would_repeat(kernel: Kernel, lessons: list[Lesson]) -> list[Lesson]:
     """Those of the lessons that the kernel fits."""
-    ops = list(kernel.walk())
+    ops = telling_ops(kernel)
     names = {op.name for op in ops}
     lessons = [lesson for lesson in lessons if all(trait.op in names for trait in lesson.traits)]
     if not lessons:

@@ -237,3 +237,11 @@ def test_vulkan_s_exceptions():
 def test_opencl_has_the_loosest_bound_wherever_vulkan_has_no_instruction():
     for name in CUDA.keys() - VULKAN.keys() - {"fpowi"}:
         assert all(theirs >= ours for theirs, ours in zip(OPENCL[name][1:], CUDA[name][1:])), name
+
+
+def test_powers_of_zero_and_infinity_are_the_same_in_extended_precision():
+    exponents = np.array([sign * 2.0**power for power in range(-2, 70) for sign in (1, -1)])
+    for base in (0.0, -0.0, np.inf, -np.inf):
+        with np.errstate(all="ignore"):
+            wide = ELEMENTWISE["math.powf"].meaning(np.longdouble(base), exponents.astype(np.longdouble))
+            assert wide.astype(np.float64).tobytes() == np.power(base, exponents).tobytes()

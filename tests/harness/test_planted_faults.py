@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from gpudiff.backends.drivers import intel_at_hand
 from gpudiff.backends.toolchain import libdevice
 
 MULTIPLY = Path(__file__).parents[2] / "examples" / "multiply.mlir"
@@ -100,6 +101,40 @@ def test_a_wrong_value_from_llc_is_not_blamed_on_mlir(gpudiff, planted):
     # Whether the backend can be told from the driver depends on whether a second device has been fetched.
     second_device = "fails on intel too" in finding["blame"]["evidence"][1]
     assert finding["blame"]["culprit"] == ("llvm" if second_device else "undetermined")
+
+
+RUNTIME_THAT_ADDS = """
+import sys
+if "gpudiff.backends.worker" in sys.orig_argv:
+    import dataclasses, importlib, numpy
+    module = importlib.import_module("gpudiff.backends.{path}.runtime")
+    runtime = getattr(module, "{runtime}")
+    real = runtime.run
+
+    def run(self, binary, calls, arena):
+        words = numpy.frombuffer(binary.code, numpy.uint32).copy()
+        if self.target.device == "{device}":
+            words[words == 0x50085] = 0x50081  # OpFMul becomes OpFAdd
+        real(self, dataclasses.replace(binary, code=words.tobytes()), calls, arena)
+
+    runtime.run = run
+"""
+
+
+@pytest.mark.parametrize(
+    ("path", "runtime", "device"),
+    [("vulkan", "VulkanRuntime", "lavapipe"), ("opencl", "OpenCLRuntime", "pocl")],
+)
+def test_a_fault_in_a_runtime_is_blamed_on_the_driver(path, runtime, device, gpudiff, tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text(
+        RUNTIME_THAT_ADDS.format(path=path, runtime=runtime, device=device)
+    )
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
+    (finding,) = gpudiff("check", MULTIPLY, "--path", path).findings
+    assert (finding["kind"], finding["ops"]) == ("wrong-result", ["arith.mulf"])
+    told_apart = path == "vulkan" or intel_at_hand()
+    expected = ("driver", device) if told_apart else ("undetermined", "undetermined")
+    assert (finding["blame"]["culprit"], finding["stage"]) == expected
 
 
 def test_a_crash_of_llc_is_blamed_on_llc_and_its_folder_reproduces_it(gpudiff, planted, tmp_path):
