@@ -1,4 +1,4 @@
-"""What the commands cost on small and on large inputs, and whether the cost grows faster than the work.
+"""What the commands and the Python API cost on small and large inputs, and how fast that grows.
 
     python benchmarks/commands.py [NAME...]
 
@@ -20,6 +20,17 @@ from typing import NamedTuple
 GPUDIFF = Path(sys.executable).with_name("gpudiff")
 SMALL = Path(__file__).parents[1] / "examples/multiply.mlir"
 STEPS = ("arith.addf", "arith.mulf", "arith.subf", "arith.addf")
+OWN_TEST = """
+from hypothesis import given, settings
+from gpudiff.harness.api import assert_correct, kernels
+
+@given(kernels(ops="arith.addi,arith.xori,arith.mulf"))
+@settings(max_examples={count}, deadline=None, derandomize=True)
+def test(kernel):
+    assert_correct(kernel, path="nvvm")
+
+test()
+"""
 
 
 class Cost(NamedTuple):
@@ -27,12 +38,12 @@ class Cost(NamedTuple):
     wall: float
 
 
-def cost_of(*arguments: str | Path) -> Cost:
+def cost_of(*arguments: str | Path, program: str | Path = GPUDIFF) -> Cost:
     def cpu() -> float:
         return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
 
     before = Cost(cpu(), time.monotonic())
-    subprocess.run([GPUDIFF, *arguments], check=True, capture_output=True)
+    subprocess.run([program, *arguments], check=True, capture_output=True)
     return Cost(cpu() - before.cpu, time.monotonic() - before.wall)
 
 
@@ -65,6 +76,10 @@ def merge(scratch: Path, count: int) -> Cost:
     return cost_of("report", *runs, "--out", tempfile.mkdtemp(dir=scratch))
 
 
+def assertions(_: Path, count: int) -> Cost:
+    return cost_of("-c", OWN_TEST.format(count=count), program=sys.executable)
+
+
 # The size, and how to run at some size.
 LARGE: dict[str, tuple[int, Callable[[Path, int], Cost]]] = {
     "ops": (2000, lambda scratch, size: check(scratch, kernel("long", size))),
@@ -74,6 +89,7 @@ LARGE: dict[str, tuple[int, Callable[[Path, int], Cost]]] = {
         lambda scratch, size: check(scratch, "".join(kernel(f"k{n}", 8 + n % 16) for n in range(size))),
     ),
     "runs": (100, merge),
+    "examples": (50, assertions),
 }
 
 
