@@ -24,6 +24,7 @@ from .model import Array, Binary, CannotTest
 from .runtime import Call, Fault, Refused, Rejected, Runtime, SlowStarter
 
 _ANSWERED = 100  # an exit status that no driver uses
+_STACK_BYTES = 120 << 20  # Linux leaves a running process 128 MB to grow into
 
 
 def _serve(connection: Connection) -> None:
@@ -79,6 +80,9 @@ def _leave(scratch: str) -> None:
 def main(socket: int, parent: int, scratch: str) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    # Unoptimised, PoCL keeps every value of every work-item on the stack.
+    most = resource.getrlimit(resource.RLIMIT_STACK)[1]
+    resource.setrlimit(resource.RLIMIT_STACK, (_STACK_BYTES if most < 0 else min(most, _STACK_BYTES), most))
     os.set_inheritable(socket, False)
     threading.Thread(target=_leave_with, args=(parent, scratch), daemon=True).start()
     connection = Connection(socket)

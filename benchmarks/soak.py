@@ -3,7 +3,7 @@
     python benchmarks/soak.py --time 60m --out RUN [other options of `gpudiff fuzz`]
 
 A job is a worker with its drivers and tools. Its memory is the sum of their resident sizes, in which a shared
-library counts once for each process. Sizes are in MB, and each row covers a tenth of the run.
+library counts once for each process. Sizes are in MB, and a row covers a tenth of the run.
 """
 
 import contextlib
@@ -62,9 +62,7 @@ def main(options: list[str]) -> None:
                 samples.append(sample_of(fuzz, folder, Path(temporary)))
             time.sleep(SAMPLE_SECONDS)
         left = len(list(Path(temporary).iterdir()))
-    print(
-        "| Minute | Kernels | Findings | Job, median MB | Job, peak MB | Main, MB | Folder, MB | Temporary, MB |"
-    )
+    print("| Minute | Kernels | Findings | Job, median | Job, peak | Main | Folder | Temporary |")
     print("|--:" * 8 + "|")
     for row in range(ROWS):
         some = samples[row * len(samples) // ROWS : (row + 1) * len(samples) // ROWS]

@@ -24,7 +24,7 @@ from .support import Probed
 from .swarm import Plan
 
 EVERY_16_BIT_VALUE = Launch((1024, 1, 1), (64, 1, 1))
-BATCH_EFFORT = 250
+BATCH_EFFORT = 160
 SAMPLE_SIZE = 32
 FOLLOWED_PER_SIGNATURE = 2  # further kernels of a batch that fail alike are counted with the last
 

@@ -36,6 +36,7 @@ class Failing:
     pass_at_fault: bool = False  # the pre-passes change the kernel's meaning, or fail by themselves
     wide_index: bool = False  # the result is that of a 64-bit index, on a pipeline with a narrower one
     reduced: bool = False
+    as_met: "Failing | None" = None  # with the op that brought a helper pass, before that became a pre-pass
 
     @property
     def is_lone_op(self) -> bool:

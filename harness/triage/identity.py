@@ -101,9 +101,10 @@ def integer_ranges(failing: Failing) -> Identity | None:
 
 
 def leaked_flags(failing: Failing) -> Identity | None:
-    """The flags of one op reach its neighbours, whichever those are."""
-    leaks = failing.path and failing.fault.is_value and len(failing.core) > 1 and "flags" in failing.special
-    return Identity(failing.path, WRONG_VALUE, needs=("flags",)) if leaks else None
+    """A flag frees an op's neighbours too, or special values that it does not name, whichever the op is."""
+    fault = failing.fault
+    leaks = fault.is_value and "flags" in failing.special and (failing.core[1:] or fault.symptom != "value")
+    return Identity(failing.path, WRONG_VALUE, needs=("flags",)) if leaks and failing.path else None
 
 
 def emulated_width(failing: Failing) -> Identity | None:

@@ -33,7 +33,7 @@ class Pursuit:
         yield from self.reduction.simplify_recipe()
         yield from self.reduction.steps()
         yield from self.inline_calls()
-        yield from self.expose_helpers()
+        as_met = yield from self.expose_helpers()
         pass_at_fault = False
         if self.reduction.recipe.pre_passes and self.reduction.best.fault.stage != "pre-passes":
             pass_at_fault = yield from self.look_behind_passes()
@@ -47,6 +47,7 @@ class Pursuit:
                 self.reduction.best.trigger = own_trigger(self.reduction.best, self.reduction.semantics)
             self.reduction = canonical or self.reduction
         self.reduction.best.reduced = self.reduction.part is not None
+        self.reduction.best.as_met = as_met
         self.reduction.best.pass_at_fault = pass_at_fault
         self.reduction.best.wide_index = self.takes_index_for_wide(self.reduction.best)
 
@@ -65,11 +66,14 @@ class Pursuit:
             case = best.outcome.case
             yield from self.start_over(best.outcome.recipe, Case(inlined(case.kernel), case.inputs))
 
-    def expose_helpers(self) -> Steps[None]:
-        """An op may matter only because it brings a helper pass. With that as a pre-pass, the op can go."""
+    def expose_helpers(self) -> Steps[Failing | None]:
+        """An op may matter only because it brings a helper pass. With that as a pre-pass, the op can go.
+
+        Gives the failure as it was, if one did.
+        """
         best, recipe = self.reduction.best, self.reduction.recipe
         if recipe.pre_passes or recipe.pipeline or recipe.transform or not best.fault.is_value:
-            return
+            return None
         names = passes(self.bench.toolchain, recipe, best.outcome.case.program("kernel"))
         if helpers := [name for name in MEANING_KEEPING_HELPERS if name in names]:
             again = Reduction(
@@ -78,6 +82,8 @@ class Pursuit:
             if (yield from again.attempt_passes([helpers])):
                 yield from again.steps()
                 self.reduction = again
+                return replace(best, reduced=True) if len(best.core) > len(again.best.core) else None
+        return None
 
     def takes_index_for_wide(self, failing: Failing) -> bool:
         outcome, case = failing.outcome, failing.outcome.case

@@ -1,5 +1,6 @@
 """What a reduced fault teaches about which kernels would only hit it again."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from ...backends.model import Recipe
@@ -9,6 +10,7 @@ from ...generators.features import Feature, feature_of
 from ...generators.ir import Kernel, Op
 from ..cases import ADDRESSING, computing_ops
 from .failing import TYPE_CLASSES, Failing
+from .identity import emulated_width, integer_ranges
 
 SPECIAL_SOURCES = {"constants": "arith.constant", "flags": "flags"}
 
@@ -59,9 +61,12 @@ def narrowest_trait(feature: Feature) -> Trait:
 
 
 def lesson_of(failing: Failing) -> Lesson | None:
+    failing = failing.as_met or failing
     if not failing.reduced or not failing.core:
         return None
     recipe = failing.outcome.recipe
+    if emulated_width(failing) or integer_ranges(failing):  # the last op would show it after any other
+        failing = replace(failing, core=failing.core[-1:], special=())
     names = set(failing.ops)
     sources = names if len(failing.core) > 1 else {SPECIAL_SOURCES[name] for name in failing.special}
     links = [
