@@ -109,7 +109,7 @@ def second_opinions(
 
 
 def is_approximate_expansion(failing: Failing) -> bool:
-    own = (one for one in failing.outcome.lowered.conversions if one.op in failing.ops)
+    own = (one for one in failing.outcome.lowered.conversions if one.op == failing.fault.op)
     parts = {part for one in own for part in computing_parts(one) if not part.startswith("OpenCL.std")}
     return failing.fault.kind == "inaccurate" and len(parts) > 1
 

@@ -24,6 +24,7 @@ CLASS_ORDER = (*dict.fromkeys(TYPE_CLASSES.values()), EMULATED)
 TRIGGERS = ("", "negative operands", "the minimum integer", "zero, subnormal or non-finite operands")
 # On one value taken twice, these give a constant.
 SELF_CANCELLING = ("arith.subi", "arith.xori", "arith.cmpi", "index.sub", "index.xor", "index.cmp")
+ABSORBING = ("arith.muli", "arith.mulsi", "arith.mului", "arith.andi")  # and these on a zero
 
 
 @dataclass
@@ -57,8 +58,11 @@ class Failing:
         """The names of those that only ever compute a constant here."""
         kernel = self.outcome.case.kernel
         constants: set[Value] = set()
+        zeros: set[Value] = set()
         for op in kernel.body.walk():
             cancels = op.name in SELF_CANCELLING and op.operands[0] is op.operands[1]
+            cancels |= op.name.startswith(ABSORBING) and not zeros.isdisjoint(op.operands)
+            zeros.update(op.results if op.attrs.get("value") == (0,) else ())
             pure = op.name in ELEMENTWISE or op.name in (*CONSTANTS, "index.sizeof")
             if cancels or (pure and constants.issuperset(op.operands)):
                 constants.update(op.results)
