@@ -24,7 +24,7 @@ from .support import Probed
 from .swarm import Plan
 
 EVERY_16_BIT_VALUE = Launch((1024, 1, 1), (64, 1, 1))
-BATCH_EFFORT = 160
+BATCH_EFFORT = 80  # and one more for every two kernels
 SAMPLE_SIZE = 32
 FOLLOWED_PER_SIGNATURE = 2  # further kernels of a batch that fail alike are counted with the last
 
@@ -168,7 +168,7 @@ class Batch(NamedTuple):
     def test(self, bench: Bench, lane: Lane, recipe: Recipe, cases: list[Case]) -> list[Outcome]:
         """A batch that is full of failures is not worth taking apart. A few of its kernels show the fault."""
         try:
-            with at_most(BATCH_EFFORT if len(cases) > SAMPLE_SIZE else None):
+            with at_most(BATCH_EFFORT + len(cases) // 2 if len(cases) > SAMPLE_SIZE else None):
                 return bench.test(lane, recipe, cases, isolate=self.plan.isolate, tolerated=self.tolerated)
         except Exhausted:
             return bench.test(lane, recipe, cases[:SAMPLE_SIZE], isolate=True, tolerated=self.tolerated)

@@ -13,12 +13,14 @@ import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import Executor, ProcessPoolExecutor
-from typing import NamedTuple, Protocol, cast
+from typing import TYPE_CHECKING, NamedTuple, Protocol, cast
 
 from ...backends.model import BadRequest, CannotTest
 from ...backends.toolchain import open_toolchain
 from ..bench import Bench
-from .tasks import Result
+
+if TYPE_CHECKING:  # `check` starts its drivers before it loads the tasks
+    from .tasks import Result
 
 RETIRE_SECONDS = 2
 
@@ -32,7 +34,7 @@ class Tools(NamedTuple):
 
 
 class Task(Protocol):
-    def perform(self, bench: Bench) -> Result: ...
+    def perform(self, bench: Bench) -> "Result": ...
 
 
 class Benches(threading.local):
@@ -45,7 +47,7 @@ class Benches(threading.local):
 BENCHES = Benches()
 
 
-def perform(tools: Tools, version: str, task: Task) -> Result:
+def perform(tools: Tools, version: str, task: Task) -> "Result":
     if tools not in BENCHES.open:
         BENCHES.open[tools] = Bench(open_toolchain(*tools))
         atexit.register(BENCHES.open[tools].close)

@@ -71,15 +71,17 @@ def check(
     files: tuple[str, ...], inputs: str | None, out: Path | None, baseline: Path | None, **given: Any
 ) -> int:
     """Test your own kernels. `-` reads standard input."""
-    from ...reports.folder import create_run_folder
-    from .. import checking
     from ..campaign.setup import set_up
     from ..campaign.workers import scratch_folder
-    from ..loading import load_inputs, load_kernels
-    from .session import baseline_of, chosen_seed, record
 
-    known, seed = baseline_of(baseline), chosen_seed(given["seed"])
     with scratch_folder(), (setup := set_up(options.choices_of(given))).bench:
+        # These load while the drivers warm up.
+        from ...reports.folder import create_run_folder
+        from .. import checking
+        from ..loading import load_inputs, load_kernels
+        from .session import baseline_of, chosen_seed, record
+
+        known, seed = baseline_of(baseline), chosen_seed(given["seed"])
         reads = [
             read
             for file in files
