@@ -132,7 +132,9 @@ def _make_subroutines(module: Extract, library: Library, kernels: list[Kernel], 
 def join(library: Library, group: list[Member]) -> tuple[Extract, list[tuple[Triple, Triple]]]:
     """A kernel of (arena, local memory, case), and the launch that each case is to be run with."""
     module = Extract(library, [member.kernel for member in group])
-    ids = sorted(id for id in module.interface if library.variables[id] == StorageClass.Input)
+    # An interface also lists the built-ins of other kernels, and PoCL cannot link some without its optimiser.
+    loaded = {one.operands[2] for one in module.code if one.op == Op.Load}
+    ids = sorted(id for id in module.interface & loaded if library.variables[id] == StorageClass.Input)
     ids = [] if group[0].kernel.cooperative else ids
     unused = _make_subroutines(module, library, [member.kernel for member in group], ids)
     module.modes = list(_shared_modes(group[0].kernel))
