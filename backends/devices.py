@@ -52,6 +52,7 @@ class Device:
         self._driver = _find_driver(path, device_id)
         self._worker = Worker(self._driver)
         self._copies_due = 0
+        self._hasty = False
         self._suspects: tuple[str, ...] = ()  # of the latest attempt
         self.target: Target = replace(self._worker.greeting, path=path)
 
@@ -64,8 +65,9 @@ class Device:
     def close(self) -> None:
         self._worker.close()
 
-    def run(self, launches: list[Launch]) -> list[Execution]:
-        """One execution for each launch, in order."""
+    def run(self, launches: list[Launch], hasty: bool = False) -> list[Execution]:
+        """One execution for each launch, in order. A `hasty` run's hangs are yet to be confirmed."""
+        self._hasty = hasty
         executions: dict[Launch, Execution] = {}
         by_binary: dict[Binary, list[tuple[Launch, int]]] = {}
         for launch in dict.fromkeys(launches):
@@ -113,7 +115,7 @@ class Device:
         fresh = in_copy or self._worker.runs == 0
         arena = Arena(batch, self._path)
         # Running out of time only splits a batch, so a batch need not be waited for as long.
-        seconds = self._patience * ((1 if len(batch) == 1 else 0.15) + sum(map(_weight, batch)))
+        seconds = self._patience * ((0.15 if batch[1:] or self._hasty else 1) + sum(map(_weight, batch)))
         try:
             return arena.unpack(self._worker.run(batch[0].binary, arena.calls, arena.data, seconds, in_copy))
         except Refused as refusal:

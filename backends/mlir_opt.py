@@ -118,7 +118,8 @@ class PassRun:
         items = [item for module in modules for item in module]
         arguments = [f"--pass-pipeline=builtin.module({','.join(self.passes)})", *_PLAIN]
         extra = [*_FAST, *(["--mlir-print-debuginfo"] if self._locates else [])]
-        extra += [] if self.verifies else ["--verify-each=false"]
+        # The input and each pass's output are verified, so the printer need not do it again.
+        extra += ["--mlir-print-assume-verified" if self.verifies else "--verify-each=false"]
         extra += [*_SPLIT, *[_SURVIVE] * self.survives] if len(modules) > 1 else []
         ran = self.lowering.run("mlir-opt", [*arguments, *extra], source.encode(), items)
         if self.lowering.trace and self.verifies:

@@ -9,6 +9,7 @@ process for each stage of each kernel. Both find the drivers open.
 """
 
 import argparse
+import gc
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable
@@ -52,6 +53,7 @@ def main() -> None:
     def timed(name: str, work: Callable[..., Result]) -> Result:
         started = cpu_seconds()
         result = work(setup.bench)
+        gc.collect(0)  # as a worker does
         spent[name] += cpu_seconds() - started
         return result
 

@@ -60,6 +60,7 @@ class Bench:
         alone: bool = False,
         run: bool = True,
         measure: bool = False,
+        hasty: bool = False,
         tolerated: frozenset[str] = frozenset(),
     ) -> list[Outcome]:
         """Lower, run and judge. `isolate` suits many failures; `alone` shares nothing, and traces."""
@@ -81,7 +82,7 @@ class Bench:
             if run and outcome.lowered.binary and (alone or not is_invalid(outcome.lowered))
         ]
         for (outcome, _), execution in zip(
-            launches, self.device(lane).run([launch for _, launch in launches])
+            launches, self.device(lane).run([launch for _, launch in launches], hasty)
         ):
             outcome.execution = execution
         for outcome in outcomes:

@@ -22,7 +22,8 @@ MAX_DEPTH = 2
 TAP_PERCENT = {True: 50, False: 15}  # by whether the value is a float: only float sets widen along a chain
 IDIOM_PERCENT = 30
 PROBE_LAUNCH = Launch((16, 1, 1), (64, 1, 1))  # room for every pair of edge values
-ENTROPY_BYTES = 4096
+ENTROPY_BYTES = 8192
+KERNELS_PER_EXAMPLE = 4  # Hypothesis takes nearly as long to start an example as we take to draw a kernel
 BULK_SPAN = 2**256
 
 
@@ -116,14 +117,14 @@ def draw_batch(strategy: st.SearchStrategy[Drawn], seed: str, count: int) -> lis
     batch: list[Drawn] = []
 
     @settings(database=None, deadline=None)
-    @given(strategy)
-    def collect(drawn: Drawn) -> None:
-        batch.append(drawn)
+    @given(st.tuples(*[strategy] * KERNELS_PER_EXAMPLE))
+    def collect(drawn: tuple[Drawn, ...]) -> None:
+        batch.extend(drawn)
 
     rng = Random(seed)
     while len(batch) < count:
         collect.hypothesis.fuzz_one_input(rng.randbytes(ENTROPY_BYTES))  # pyright: ignore
-    return batch
+    return batch[:count]
 
 
 def probe(feature: Feature, subgroup_size: int, launch: Launch = PROBE_LAUNCH) -> Drawn:

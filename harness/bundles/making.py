@@ -46,7 +46,7 @@ class Absent(Device):
     def close(self) -> None:
         self.launches = {}
 
-    def run(self, launches: list[Launch]) -> list[Execution]:
+    def run(self, launches: list[Launch], hasty: bool = False) -> list[Execution]:
         self.launches = {id(launch.inputs): launch for launch in launches}
         return [Execution() for _ in launches]
 

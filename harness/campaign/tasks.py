@@ -150,7 +150,9 @@ class Batch(NamedTuple):
         result = Result(len(cases), sum(len(computing_ops(case.kernel)) for case in cases), coverage=coverage)
         repeats = [would_repeat(case.kernel, self.lessons) for case in cases]
         for lane in self.lanes:
-            recipe = self.plan.recipes.get(lane)
+            # A loop that a pre-pass has made endless would hang on every lane, and each hang is costly.
+            hung = any(one.recipe.pre_passes and one.fault.kind == "hang" for one in result.sightings)
+            recipe = None if hung else self.plan.recipes.get(lane)
             sent = [
                 case
                 for case, lessons in zip(cases, repeats)

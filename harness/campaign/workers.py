@@ -58,14 +58,15 @@ def perform(tools: Tools, version: str, task: Task) -> "Result":
         )
     started = time.monotonic()
     result = task.perform(bench)
+    gc.collect(0)
     result.seconds = time.monotonic() - started
     return result
 
 
 def tune_interpreter() -> None:
-    """A batch makes many objects and few cycles, and nothing that is loaded by now will be freed."""
+    """A task makes many objects and few cycles, which `perform` collects once the objects are gone."""
     gc.freeze()
-    gc.set_threshold(200_000)
+    gc.set_threshold(2_000_000)
 
 
 def retire() -> None:

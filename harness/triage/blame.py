@@ -39,7 +39,9 @@ def blame(bench: Bench, failing: Failing, lanes: Sequence[Lane]) -> Blame:
     if fault.company:
         return Blame(evidence=["It shows only when these kernels are compiled together."])
     if failing.pass_at_fault or fault.stage == "pre-passes":
-        proof = "Their output means something else than their input, or nothing." if fault.is_value else ""
+        proof = (
+            "Their output means something else than their input, or nothing." if failing.pass_at_fault else ""
+        )
         evidence = ["It shows only with these passes, and no pass can be left out.", proof]
         return Blame(
             culprit="mlir", component=", ".join(failing.pass_names), evidence=list(filter(None, evidence))

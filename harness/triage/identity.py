@@ -94,10 +94,16 @@ def wide_index(failing: Failing) -> Identity | None:
 def integer_ranges(failing: Failing) -> Identity | None:
     """Such a pass treats all ops alike but shifts, whose count must fit too."""
     names = [name for name in failing.pass_names if "range" in name]
-    if not (names and failing.pass_at_fault):
+    if not (names and failing.pass_at_fault and failing.fault.is_value):
         return None
     shifts = any(".sh" in op.name for op in failing.core[-1:])
     return Identity("", WRONG_VALUE, "shift" * shifts, needs=(names[0],))
+
+
+def endless_loop(failing: Failing) -> Identity | None:
+    """What the loop computes makes no difference."""
+    endless = failing.pass_at_fault and failing.fault.kind == "hang"
+    return Identity("", "hang", needs=failing.pass_names) if endless else None
 
 
 def leaked_flags(failing: Failing) -> Identity | None:
@@ -159,6 +165,7 @@ def promoted_floats(failing: Failing) -> Identity | None:
 SHARED_CAUSES: tuple[Callable[[Failing], Identity | None], ...] = (
     wide_index,
     integer_ranges,
+    endless_loop,
     leaked_flags,
     emulated_width,
     workgroup_memory,

@@ -10,7 +10,7 @@ from ...backends.pipelines import index_width, passes
 from ...generators.catalogue import ELEMENTWISE
 from ..bench import Bench
 from ..cases import Case, computing_ops
-from ..oracle.judge import NotJudged, UndefinedBehaviour, examine, judge, semantics_of
+from ..oracle.judge import LimitExceeded, NotJudged, UndefinedBehaviour, examine, judge, semantics_of
 from ..outcomes import Lane, Outcome
 from .canonical import canonical_form, own_trigger
 from .failing import EMULATED, Failing
@@ -112,8 +112,8 @@ class Pursuit:
             examine(baked.kernel, baked.inputs, self.reduction.semantics)
         except UndefinedBehaviour:  # which the kernel did not have before them
             return best.fault.is_value
-        except NotJudged:
-            return False
+        except NotJudged as problem:
+            return isinstance(problem, LimitExceeded) and best.fault.kind == "hang"
         outcome = yield from self.start_over(replace(best.outcome.recipe, pre_passes=""), baked)
         return best.fault.is_value and not same_fault(best.fault, outcome) and outcome.verdict is not None
 
@@ -155,8 +155,9 @@ def reduce_together(bench: Bench, failings: list[Failing], deadline: float) -> l
             for recipe, case in candidates:
                 if (best.outcome.lane, recipe, case) not in seen:
                     batches[best.outcome.lane, recipe, best.fault.stage in ("", "driver")][case] = None
+        hasty = any(pursuit.reduction.best.fault.kind == "hang" for pursuit, _, _ in asking)
         for (lane, recipe, run), cases in batches.items():
-            for outcome in bench.test(lane, recipe, list(cases), isolate=True, run=run):
+            for outcome in bench.test(lane, recipe, list(cases), isolate=True, run=run, hasty=hasty):
                 seen[lane, recipe, outcome.case] = outcome
         active = []
         for pursuit, steps, candidates in asking:

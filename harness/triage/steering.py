@@ -10,7 +10,7 @@ from ...generators.features import Feature, feature_of
 from ...generators.ir import Kernel, Op
 from ..cases import ADDRESSING, computing_ops
 from .failing import TYPE_CLASSES, Failing
-from .identity import emulated_width, integer_ranges
+from .identity import emulated_width, endless_loop, integer_ranges
 
 SPECIAL_SOURCES = {"constants": "arith.constant", "flags": "flags"}
 
@@ -67,6 +67,8 @@ def lesson_of(failing: Failing) -> Lesson | None:
     recipe = failing.outcome.recipe
     if emulated_width(failing) or integer_ranges(failing):  # the last op would show it after any other
         failing = replace(failing, core=failing.core[-1:], special=())
+    if endless_loop(failing) and (loops := [op for op in failing.core if op.regions]):
+        failing = replace(failing, core=loops[:1], special=())
     names = set(failing.ops)
     sources = names if len(failing.core) > 1 else {SPECIAL_SOURCES[name] for name in failing.special}
     links = [

@@ -103,3 +103,21 @@ def test_an_op_that_is_folded_away_has_no_wrong_pattern(gpudiff, tmp_path):
     (tmp_path / "kernel.mlir").write_text(text)
     ended = gpudiff("check", "kernel.mlir", "--path", "nvvm", "--grid", "1,1,1", "--block", "32,1,1")
     assert (ended.status, ended.run["paths"]["nvvm"]["executed"]) == (0, 1)
+
+
+def test_a_loop_that_a_pass_makes_endless_is_blamed_on_that_pass(check, planted, monkeypatch):
+    monkeypatch.setenv("GPUDIFF_HANG_SECONDS", "1")
+    body = """
+    %one = arith.constant 1 : i32
+    %r = scf.while (%n = %x) : (i32) -> i32 {
+      %going = arith.cmpi sgt, %n, %one : i32
+      scf.condition(%going) %n : i32
+    } do {
+    ^bb0(%n: i32):
+      %next = arith.subi %n, %one : i32
+      scf.yield %next : i32
+    }
+    """
+    prefix = planted(before='if "sccp" in arguments: text = text.replace("arith.subi", "arith.muli")')
+    (finding,) = check(body, [5, 0], "--path", "nvvm", "--mlir", prefix, "--pre-passes", "sccp").findings
+    assert (finding["kind"], finding["blame"]["culprit"], finding["stage"]) == ("hang", "mlir", "sccp")
