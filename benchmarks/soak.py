@@ -65,9 +65,7 @@ def main(options: list[str]) -> None:
                 samples.append(sample_of(fuzz, folder, Path(temporary)))
             time.sleep(SAMPLE_SECONDS)
         left = len(list(Path(temporary).iterdir()))
-    print(
-        "| Minute | Kernels | Findings | Job, median | Job, peak | Resident, median | Main | Folder | Temporary |"
-    )
+    print("| Minute | Kernels | Findings | Job, median | Job, peak | Resident | Main | Folder | Temporary |")
     print("|--:" * 9 + "|")
     for row in range(ROWS):
         some = samples[row * len(samples) // ROWS : (row + 1) * len(samples) // ROWS]

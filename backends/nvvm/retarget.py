@@ -32,6 +32,10 @@ DESCRIPTOR_ACCESS = re.compile(
 ODD_DIVISION = re.compile(
     r"\n  %(\d+) = ([us](?:div|rem) (?:exact )?((?:<\d+ x )?i(?!(?:8|16|32|64)\b)\d+>?) %\d+), ([^%].*)"
 )
+LANES = r"<\d\d? x i(?:8|16|32|64)>"
+VECTOR_OP = re.compile(
+    rf"\n  %(\d+) = ((?:add|sub|mul|shl|[al]shr) ({LANES}) .*|(?:[sz]ext|trunc) .* to ({LANES}))"
+)
 # Any other is left with a 16-bit float that `outline_floats` does not know how to carry.
 OWN_INTRINSIC = re.compile(r"llvm\.(masked|(?!.*f16))")
 INLINE_PTX = re.compile(r' asm (?:sideeffect )?"([^"]*)", "[^"]*"')
@@ -105,7 +109,7 @@ def _rewrite(text: str) -> str:
     )
     text = GPU_ONLY.sub("", ATTACHMENT.sub("", text)).replace(" addrspacecast ", " bitcast ")
     text = outline_floats(text).replace("@llvm.nvvm.", "@nvvm.")
-    return _hide_odd_divisors(INLINE_PTX.sub(_name_inline_ptx, text))
+    return _part_vector_ops(_hide_odd_divisors(INLINE_PTX.sub(_name_inline_ptx, text)))
 
 
 def _hide_odd_divisors(text: str) -> str:
@@ -119,6 +123,21 @@ def _hide_odd_divisors(text: str) -> str:
         return f"\n  %{name} = load volatile {type_}, ptr @{name}\n  %{result} = {division}, %{name}"
 
     return ODD_DIVISION.sub(load, text) + "".join(divisors) + "\n"
+
+
+def _part_vector_ops(text: str) -> str:
+    """Passes integer vectors through memory. x86 fuses their ops even unoptimised, and some wrongly."""
+
+    def through_memory(match: re.Match[str]) -> str:
+        result, instruction, type_ = match[1], match[2], match[3] or match[4]
+        return (
+            f"\n  %made.{result} = {instruction}\n  store volatile {type_} %made.{result}, ptr @lanes.held"
+            f"\n  %{result} = load volatile {type_}, ptr @lanes.held"
+        )
+
+    return (
+        VECTOR_OP.sub(through_memory, text) + "@lanes.held = internal global [1024 x i8] undef, align 1024\n"
+    )
 
 
 def _without_descriptors(function: str) -> str:

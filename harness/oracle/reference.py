@@ -50,6 +50,8 @@ class Taps:
         source = machine.producers.get(value)
         if source and source.name.endswith("bitcast") and machine.semantics.flushes and not self.trusting:
             return  # the bits may be those of a float that was flushed for this use alone
+        if source and source.name.endswith("sqrt") and not (machine.semantics.strict or self.trusting):
+            return  # Vulkan defines one root by the other, so a division by it may start from the operand
         buffer.tapped = True
         actual = self.contents(buffer)
         if not buffer.is_whole(machine, addresses):

@@ -81,7 +81,8 @@ def own_identity(failing: Failing) -> Identity:
     ):  # each mode shows on other inputs and types
         return Identity(path, fault.kind, "", mirrored(failing.ops), ("a rounding mode",))
     # The inputs that it takes say more about a fault than whether NaN, a zero or a number comes out.
-    symptom = "" if fault.symptom in VALUE_SYMPTOMS else fault.symptom
+    # A store that misses its place shows as an unwritten element, a stray store or both.
+    symptom = "" if fault.symptom in VALUE_SYMPTOMS else "misplaced"
     return Identity(
         path, fault.kind, symptom, mirrored(failing.ops), (*failing.type_classes, failing.trigger)
     )

@@ -91,6 +91,22 @@ def test_what_the_hosts_code_generator_gets_wrong_is_no_finding(check):
     assert (ended.status, ended.run["paths"]["nvvm"]["executed"]) == (0, 1)
 
 
+def test_what_the_hosts_code_generator_fuses_wrongly_is_no_finding(check):
+    """x86 takes this for the high half of a 16-bit product, and then stores nothing."""
+    body = """
+    %narrow = vector.broadcast %x : i16 to vector<16xi16>
+    %wide = arith.extsi %narrow : vector<16xi16> to vector<16xi64>
+    %factor = arith.constant dense<-593> : vector<16xi64>
+    %product = arith.muli %wide, %factor : vector<16xi64>
+    %count = arith.constant dense<48> : vector<16xi64>
+    %top = arith.shrui %product, %count : vector<16xi64>
+    %cut = arith.trunci %top : vector<16xi64> to vector<16xi16>
+    %r = vector.reduction <maxui>, %cut : vector<16xi16> into i16
+    """
+    ended = check(body, [7, 0], "--path", "nvvm", type="i16")
+    assert (ended.status, ended.run["paths"]["nvvm"]["executed"]) == (0, 1)
+
+
 def test_an_op_that_is_folded_away_has_no_wrong_pattern(gpudiff, tmp_path):
     body = """
     %same = arith.maxnumf %x, %x : f64
