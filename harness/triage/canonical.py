@@ -57,7 +57,7 @@ def plainest_items(
             error = np.nan_to_num(abs(actual / values[op.result].astype(np.float64) - 1))
         trigger, ranks = "", ranks - 4 * np.minimum(error, 1)
     best = np.where(wrong, ranks, np.inf).reshape(len(ranks), -1).min(axis=1)
-    plainest = np.flatnonzero(best == best.min())[: 8 * SHOWN_ITEMS].tolist()
+    plainest = np.flatnonzero(best == best.min()).tolist()
     distinct = {tuple(values[value][item].tobytes() for value in op.operands): item for item in plainest}
     return trigger, tuple(distinct.values())[:SHOWN_ITEMS]
 
