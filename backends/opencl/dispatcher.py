@@ -76,7 +76,8 @@ def groups(library: Library, members: list[Member]) -> Iterator[list[Member]]:
         alone = sizes - {member.launch[1]} or any(
             library.variables[variable] == StorageClass.Workgroup for variable in kernel.variables
         )
-        key = (_shared_modes(kernel), kernel.cooperative)
+        # Subgroups take the driver's optimiser, and a kernel must be built in company as it is alone.
+        key = (_shared_modes(kernel), kernel.cooperative, kernel.subgroups)
         alike.setdefault(number if alone else key, []).append(member)
     for group in alike.values():
         most = _MOST_COOPERATIVE if group[0].kernel.cooperative else _MOST_JOINED

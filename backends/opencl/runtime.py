@@ -158,7 +158,7 @@ class OpenCLRuntime:
 
     def _run_joined(self, library: Library, group: list[Member], buffer: cl.Buffer) -> None:
         module, launches = join(library, group)
-        kernel = self._build(module, any(member.kernel.subgroups for member in group))
+        kernel = self._build(module, group[0].kernel.subgroups)
         local = cl.LocalMemory(max(1, *map(local_bytes, group)))
         for case, launch in enumerate(launches):
             self._launch(kernel, [buffer, local, np.uint32(case)], *launch)

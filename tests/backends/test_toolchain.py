@@ -96,7 +96,9 @@ def channel(tmp_path, cache, monkeypatch):
 
 
 def start_fetch():
-    return subprocess.Popen([sys.executable, "-c", FETCH], stdout=subprocess.PIPE, text=True)
+    # A shell's background job inherits an ignored SIGINT.
+    script = f"import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n{FETCH}"
+    return subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE, text=True)
 
 
 def test_two_runs_that_start_together_fetch_once(channel):
