@@ -100,9 +100,8 @@ class Device:
         executions = [found[launch] for launch in batch]
         explained = any(one.failure and one.failure.kind != "unsupported" for one in executions)
         if outcome.kind == "crash" and not explained:  # the joining is ours, not the compiler's
-            executions[
-                0
-            ].remark = f"{self.target.device} failed on kernels joined in one, each of which runs alone."
+            remark = f"{self.target.device} failed on kernels joined in one, each of which runs alone."
+            executions[0].remark = remark
         return executions
 
     def _attempt(self, batch: list[Launch]) -> list[Execution] | Failure:
@@ -115,7 +114,8 @@ class Device:
         fresh = in_copy or self._worker.runs == 0
         arena = Arena(batch, self._path)
         # Running out of time only splits a batch, so a batch need not be waited for as long.
-        seconds = self._patience * ((0.15 if batch[1:] or self._hasty else 1) + sum(map(_weight, batch)))
+        patient = len(batch) == 1 and not self._hasty
+        seconds = self._patience * ((1 if patient else 0.15) + sum(map(_weight, batch)))
         try:
             return arena.unpack(self._worker.run(batch[0].binary, arena.calls, arena.data, seconds, in_copy))
         except Refused as refusal:

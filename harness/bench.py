@@ -18,7 +18,7 @@ from .oracle.judge import Semantics, semantics_of
 from .outcomes import Lane, Outcome, assess, is_invalid
 
 ALONE = "kernel"  # the name of a program that is tested by itself
-HOST_REMARK = "The host runtime miscompiled a kernel with odd widths, and judged its optimised build instead."
+HOST_REMARK = "The host runtime miscompiled a kernel with odd widths, so its optimised build was judged."
 
 
 class Bench:
@@ -63,7 +63,10 @@ class Bench:
         hasty: bool = False,
         tolerated: frozenset[str] = frozenset(),
     ) -> list[Outcome]:
-        """Lower, run and judge. `isolate` suits many failures; `alone` shares nothing, and traces."""
+        """Lower, run and judge. `isolate` suits many failures; `alone` shares nothing, and traces.
+
+        `hasty` waits only briefly for a kernel that does not end.
+        """
         if not cases:
             return []
         target = self.target(lane)
@@ -92,10 +95,10 @@ class Bench:
 
     def doubt_host(self, lane: Lane, judged: Sequence[tuple[Outcome, Launch]], rules: Target) -> None:
         """The host's own code generator gets some odd widths wrong, but others when it optimises."""
+        if self.target(lane).device != "host":
+            return
         doubtful = [pair for pair in judged if pair[0].has_wrong_value and has_odd_width(pair[0].case.kernel)]
-        for group in grouped(
-            doubtful if self.target(lane).device == "host" else [], lambda pair: pair[1].binary
-        ):
+        for group in grouped(doubtful, lambda pair: pair[1].binary):
             binary = replace(group[0][1].binary, other_way=True)
             executions = self.device(lane).run([replace(launch, binary=binary) for _, launch in group])
             for (outcome, _), execution in zip(group, executions):

@@ -14,9 +14,8 @@ from .api import vk
 from .shader import ENTRY_POINT, Shader, shaders
 
 _REQUIRE_FULL_SUBGROUPS = 2  # a VkPipelineShaderStageCreateFlagBits that the vulkan package leaves undefined
-_KERNELS_AT_ONCE = (
-    32  # the driver holds all their compilations, and a GPU is slow to switch between processes
-)
+# In one submission. The driver holds all their compilations, but a GPU is slow to switch between processes.
+_KERNELS_AT_ONCE = 32
 
 
 class VulkanRuntime:

@@ -39,13 +39,10 @@ def blame(bench: Bench, failing: Failing, lanes: Sequence[Lane]) -> Blame:
     if fault.company:
         return Blame(evidence=["It shows only when these kernels are compiled together."])
     if failing.pass_at_fault or fault.stage == "pre-passes":
-        proof = (
-            "Their output means something else than their input, or nothing." if failing.pass_at_fault else ""
-        )
-        evidence = ["It shows only with these passes, and no pass can be left out.", proof]
-        return Blame(
-            culprit="mlir", component=", ".join(failing.pass_names), evidence=list(filter(None, evidence))
-        )
+        evidence = ["It shows only with these passes, and no pass can be left out."]
+        if failing.pass_at_fault:
+            evidence.append("Their output means something else than their input, or nothing.")
+        return Blame(culprit="mlir", component=", ".join(failing.pass_names), evidence=evidence)
     if fault.stage in TOOLS:
         culprit, component, evidence = TOOLS[fault.stage]
         return Blame(culprit=culprit, component=component, evidence=[evidence])

@@ -89,7 +89,7 @@ class Failing:
 
     @property
     def path(self) -> str:
-        """None is named if a pass before the paths is at fault."""
+        """Empty if a pass before the paths is at fault."""
         return "" if self.pass_at_fault or self.fault.stage == "pre-passes" else self.outcome.lane.path
 
 

@@ -37,19 +37,23 @@ class Pursuit:
         pass_at_fault = False
         if self.reduction.recipe.pre_passes and self.reduction.best.fault.stage != "pre-passes":
             pass_at_fault = yield from self.look_behind_passes()
-        best = self.reduction.best
-        # A NaN or a zero that goes wrong beside a constant may be a fault that the op's probe shows too.
-        incidental = best.special == ("constants",) and best.fault.symptom in ("nan", "zero-sign")
-        if (best.is_lone_op or (incidental and len(best.core) == 1)) and best.fault.kind != "hang":
-            canonical = yield from canonical_form(self.reduction)
-            if canonical is None and best.is_lone_op:
-                yield from self.reduction.simplify_types()
-                self.reduction.best.trigger = own_trigger(self.reduction.best, self.reduction.semantics)
-            self.reduction = canonical or self.reduction
+        yield from self.settle_lone_op()
         self.reduction.best.reduced = self.reduction.part is not None
         self.reduction.best.as_met = as_met
         self.reduction.best.pass_at_fault = pass_at_fault
         self.reduction.best.wide_index = self.takes_index_for_wide(self.reduction.best)
+
+    def settle_lone_op(self) -> Steps[None]:
+        best = self.reduction.best
+        # A NaN or a zero that goes wrong beside a constant may be a fault that the op's probe shows too.
+        incidental = best.special == ("constants",) and best.fault.symptom in ("nan", "zero-sign")
+        if best.fault.kind == "hang" or not (best.is_lone_op or (incidental and len(best.core) == 1)):
+            return
+        if canonical := (yield from canonical_form(self.reduction)):
+            self.reduction = canonical
+        elif best.is_lone_op:
+            yield from self.reduction.simplify_types()
+            self.reduction.best.trigger = own_trigger(self.reduction.best, self.reduction.semantics)
 
     def start_over(self, recipe: Recipe, case: Case) -> Steps[Outcome]:
         """Goes on from another form of the failing case, if that fails too and can be reduced."""
