@@ -53,7 +53,7 @@ def main() -> None:
     def timed(name: str, work: Callable[..., Result]) -> Result:
         started = cpu_seconds()
         result = work(setup.bench)
-        gc.collect(0)  # as a worker does
+        gc.collect()  # as a worker does
         spent[name] += cpu_seconds() - started
         return result
 

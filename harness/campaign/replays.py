@@ -118,10 +118,15 @@ class Replay(NamedTuple):
     reproducers: list[Reproducer]
 
     def perform(self, bench: Bench) -> Result:
-        answers = map(still_fails, self.reproducers, replay(bench, self.reproducers))
-        return Result(
-            replayed={one.id: fails for one, fails in zip(self.reproducers, answers) if fails is not None}
-        )
+        def answers(some: list[Reproducer], alone: bool) -> dict[str, bool | None]:
+            return {
+                one.id: still_fails(one, outcome) for one, outcome in zip(some, replay(bench, some, alone))
+            }
+
+        found = answers(self.reproducers, alone=False)
+        # Neighbours can hide a fault, so only a run of its own shows that one is mended.
+        found |= answers([one for one in self.reproducers if found[one.id] is False], alone=True)
+        return Result(replayed={name: fails for name, fails in found.items() if fails is not None})
 
 
 def explanation(outcome: Outcome | BadRequest) -> str:

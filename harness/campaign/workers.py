@@ -58,7 +58,7 @@ def perform(tools: Tools, version: str, task: Task) -> "Result":
         )
     started = time.monotonic()
     result = task.perform(bench)
-    gc.collect(0)
+    gc.collect()
     result.seconds = time.monotonic() - started
     return result
 
