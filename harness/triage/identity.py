@@ -73,12 +73,12 @@ def own_identity(failing: Failing) -> Identity:
     if failing.pass_at_fault:
         return Identity(path, WRONG_VALUE, "", rewritten_ops(failing), failing.pass_names)
     if len(failing.core) > 1 or failing.special:  # no probe settles the types and inputs of these
-        chain = sum(op.name not in failing.folded_ops for op in failing.core) > 1
+        folded = failing.folded_ops
+        chain = sum(op.name not in folded for op in failing.core) > 1
         needs = "a chain" if chain else "flags" if "flags" in failing.special else "constants"
         return Identity(path, WRONG_VALUE, "", rewritten_ops(failing), (needs,))
-    if (
-        failing.is_lone_op and "rounding" in failing.core[0].attrs
-    ):  # each mode shows on other inputs and types
+    if failing.is_lone_op and "rounding" in failing.core[0].attrs:
+        # Each mode shows on other inputs and types.
         return Identity(path, fault.kind, "", mirrored(failing.ops), ("a rounding mode",))
     # The inputs that it takes say more about a fault than whether NaN, a zero or a number comes out.
     # A store that misses its place shows as an unwritten element, a stray store or both.

@@ -94,9 +94,10 @@ class Pursuit:
         outputs = outcome.execution and outcome.execution.outputs
         if not outputs or not outcome.mismatch(failing.fault) or index_width(outcome.recipe) == 64:
             return False
-        folded = [feature for feature in failing.features if feature.op in failing.folded_ops]
-        constant = failing.folded_ops >= {op for op in failing.ops if op in ELEMENTWISE}
-        if constant and EMULATED not in failing.type_classes and any("index" in f.elements for f in folded):
+        folded = failing.folded_ops
+        constant = folded >= {op for op in failing.ops if op in ELEMENTWISE}
+        on_index = any(feature.op in folded and "index" in feature.elements for feature in failing.features)
+        if constant and on_index and EMULATED not in failing.type_classes:
             return True  # folded at 64 bits, and cut to 32 somewhere on the way
         try:
             verdict = judge(

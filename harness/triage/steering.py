@@ -103,12 +103,12 @@ def links_of(kernel: Kernel) -> list[tuple[str, str]]:
 
 def would_repeat(kernel: Kernel, lessons: list[Lesson]) -> list[Lesson]:
     """Those of the lessons that the kernel fits."""
-    ops = telling_ops(kernel)
-    names = {op.name for op in ops}
+    names = {op.name for op in kernel.walk()}
     lessons = [lesson for lesson in lessons if all(trait.op in names for trait in lesson.traits)]
     if not lessons:
         return []
     wanted = {trait.op for lesson in lessons for trait in lesson.traits}
-    traits = {trait for op in ops if op.name in wanted for trait in traits_of(feature_of(op))}
-    links = {None, *links_of(kernel)}
-    return [lesson for lesson in lessons if lesson.link in links and lesson.traits <= traits]
+    traits = {trait for op in telling_ops(kernel) if op.name in wanted for trait in traits_of(feature_of(op))}
+    lessons = [lesson for lesson in lessons if lesson.traits <= traits]
+    links = {None, *links_of(kernel)} if any(lesson.link for lesson in lessons) else {None}
+    return [lesson for lesson in lessons if lesson.link in links]
