@@ -1,5 +1,6 @@
 """Runs lowered kernels on a device, so that a driver's crash or hang costs one kernel and no more."""
 
+import contextlib
 import math
 import re
 from collections.abc import Iterator
@@ -11,7 +12,7 @@ from .arena import Arena, room_for
 from .drivers import DRIVERS
 from .model import Binary, CannotTest, Execution, Failure, Launch, Target
 from .runtime import Refused, Rejected
-from .supervisor import Driver, Worker, WorkerKilled, WorkerLost
+from .supervisor import Driver, Patience, Worker, WorkerKilled, WorkerLost
 from .tools import hang_seconds
 
 _ARENA_BYTES = 32 << 20  # of a batch; one launch may take more
@@ -19,6 +20,8 @@ _LARGEST_LAUNCH_BYTES = 1 << 30
 # A crash is followed by more, while it is narrowed and reduced. These runs are made in forked copies of a new
 # worker, which cost far less than starting the driver again.
 _RUNS_IN_COPIES = 64
+# Shares of the time limit. Compiling takes nearly all of a healthy run, so a stall shows much sooner.
+_HASTY_SHARE, _RUNNING_SHARE = 0.15, 0.03
 
 
 def list_devices(path: str) -> list[Target]:
@@ -63,14 +66,18 @@ class Device:
         self.close()
 
     def close(self) -> None:
+        """Frees the driver's memory. Another run would start it again."""
         self._worker.close()
 
     def run(self, launches: list[Launch], hasty: bool = False) -> list[Execution]:
-        """One execution for each launch, in order. A `hasty` run's hangs are yet to be confirmed."""
+        """One execution for each launch, in order. A `hasty` run's hangs are yet to be confirmed.
+
+        Under a limit of effort, the launches that are left when it is spent get an empty execution.
+        """
         self._hasty = hasty
-        executions: dict[Launch, Execution] = {}
+        executions = {launch: Execution() for launch in launches}
         by_binary: dict[Binary, list[tuple[Launch, int]]] = {}
-        for launch in dict.fromkeys(launches):
+        for launch in executions:
             try:
                 room = room_for(launch, self._path)
                 if room > _LARGEST_LAUNCH_BYTES:
@@ -78,31 +85,38 @@ class Device:
                 by_binary.setdefault(launch.binary, []).append((launch, room))
             except Refused as refusal:
                 executions[launch] = Execution(failure=_unsupported(refusal))
-        for sized in by_binary.values():
-            for batch in _batches(sized):
-                executions.update(zip(batch, self._narrow(batch)))
+        with contextlib.suppress(effort.Exhausted):
+            for sized in by_binary.values():
+                for batch in _batches(sized):
+                    self._narrow(batch, executions)
+        if not self._worker.usable:
+            self.close()
         return [executions[launch] for launch in launches]
 
-    def _narrow(self, batch: list[Launch]) -> list[Execution]:
+    def _narrow(self, batch: list[Launch], executions: dict[Launch, Execution]) -> None:
         """Splits a batch that fails until each failure is one launch's."""
         outcome = self._attempt(batch)
         if not isinstance(outcome, Failure):
-            return outcome
-        effort.spend(effort.TIME_OUT if outcome.kind == "hang" else effort.DRIVER_RUN)
+            return executions.update(zip(batch, outcome))
+        hangs = outcome.kind == "hang"
         if len(batch) == 1:
-            return [Execution(failure=outcome)]
+            executions[batch[0]] = Execution(failure=outcome)
+            return effort.spend(effort.ALL if hangs else effort.DRIVER_RUN)
+        effort.spend(effort.TIME_OUT if hangs and not self._suspects else effort.DRIVER_RUN)
         # A crash or hang costs a new worker, so those are narrowed in fewer steps.
         size = math.ceil(len(batch) / (2 if outcome.kind == "unsupported" else 4))
         parts = [batch[at : at + size] for at in range(0, len(batch), size)]
         if suspects := [[one] for one in batch if one.program.name in self._suspects]:
             parts = [*suspects, [one for one in batch if [one] not in suspects]]
-        found = {launch: one for part in parts if part for launch, one in zip(part, self._narrow(part))}
-        executions = [found[launch] for launch in batch]
-        explained = any(one.failure and one.failure.kind != "unsupported" for one in executions)
-        if outcome.kind == "crash" and not explained:  # the joining is ours, not the compiler's
+        if hangs and self._hasty and len(suspects) == 1:
+            executions[parts.pop(0)[0]] = Execution(failure=outcome)
+        for part in filter(None, parts):
+            self._narrow(part, executions)
+        failures = filter(None, (executions[launch].failure for launch in batch))
+        if outcome.kind == "crash" and all(one.kind == "unsupported" for one in failures):
+            # The joining is ours, not the compiler's.
             remark = f"{self.target.device} failed on kernels joined in one, each of which runs alone."
-            executions[0].remark = remark
-        return executions
+            executions[batch[0]].remark = remark
 
     def _attempt(self, batch: list[Launch]) -> list[Execution] | Failure:
         if not self._worker.usable:
@@ -113,11 +127,12 @@ class Device:
         self._suspects = ()
         fresh = in_copy or self._worker.runs == 0
         arena = Arena(batch, self._path)
-        # Running out of time only splits a batch, so a batch need not be waited for as long.
-        patient = len(batch) == 1 and not self._hasty
-        seconds = self._patience * ((1 if patient else 0.15) + sum(map(_weight, batch)))
+        weights = [_weight(launch) for launch in batch]
+        patience = Patience(self._patience * ((_HASTY_SHARE if self._hasty else 1) + sum(weights)))
+        if len(batch) > 1 or self._hasty:  # a stall convicts nothing for good here
+            patience = patience._replace(running=self._patience * (_RUNNING_SHARE + max(weights)))
         try:
-            return arena.unpack(self._worker.run(batch[0].binary, arena.calls, arena.data, seconds, in_copy))
+            return arena.unpack(self._worker.run(batch[0].binary, arena.calls, arena.data, patience, in_copy))
         except Refused as refusal:
             self._suspects = refusal.suspects
             return _unsupported(refusal)
@@ -130,6 +145,7 @@ class Device:
                 raise
         except WorkerLost as lost:
             self._copies_due = _RUNS_IN_COPIES * self._driver.forks
+            self._suspects = (self._worker.running,) if self._worker.running else ()
             # An earlier kernel may have damaged the process, so only a new one can convict a launch.
             if fresh or len(batch) > 1 or lost.failure.kind == "hang":
                 return lost.failure

@@ -3,11 +3,13 @@
 It counts processes and driver calls, not seconds, so that it strikes at the same point on every machine.
 """
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
 TOOL_RUN, DRIVER_RUN, TIME_OUT = 1, 4, 60
+ALL = sys.maxsize
 
 _left: ContextVar[int | None] = ContextVar("effort", default=None)
 

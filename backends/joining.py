@@ -14,6 +14,7 @@ from .runtime import Refused
 from .spirv import Instruction, Op
 
 T = TypeVar("T")
+DONT_INLINE = 2  # a function control
 
 # OpSourceContinued to OpLine, OpNoLine and OpModuleProcessed: they may name ids that are cut away.
 _DEBUG = {*range(2, 9), 317, 330}

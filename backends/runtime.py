@@ -1,5 +1,7 @@
 """What a driver offers to the worker process that hosts it."""
 
+from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
@@ -30,6 +32,11 @@ class Call:
 
     program: Program
     starts: tuple[int, ...]
+
+
+# A runtime that can tell calls this with each program's name as it starts, and with "" before it compiles.
+# The supervisor then knows which kernel of a batch crashed or hangs.
+announcer: ContextVar[Callable[[str], None]] = ContextVar("announcer", default=lambda _: None)
 
 
 class Runtime(Protocol):

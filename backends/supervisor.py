@@ -1,6 +1,7 @@
 """Starts a worker process for a driver, talks to it, and notices when it crashes or hangs."""
 
 import contextlib
+import math
 import os
 import shutil
 import signal
@@ -11,7 +12,7 @@ import weakref
 from dataclasses import dataclass, field
 from multiprocessing import Pipe
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import psutil
@@ -23,8 +24,8 @@ from .tools import family_of
 
 _TICK_SECONDS = 0.4
 _START_SECONDS = 120
-# Drivers leak as they compile. A worker is spent once it has gained this, and a third of its first size.
-_GROWTH_BYTES = 50 << 20
+# Drivers leak as they compile. A worker is spent once it has gained this, and a quarter of its first size.
+_GROWTH_BYTES = 30 << 20
 _RUNAWAY_BYTES = 4 << 30
 
 
@@ -36,6 +37,13 @@ class Driver:
     arguments: tuple[Any, ...] = ()
     environment: dict[str, str] = field(default_factory=dict)
     forks: bool = False  # it has no threads and no hardware, so that a forked copy of it works
+
+
+class Patience(NamedTuple):
+    """Seconds since the request, or since the driver's last announcement."""
+
+    silent: float
+    running: float = math.inf  # in a kernel that it has announced, and so has compiled already
 
 
 class WorkerLost(Exception):
@@ -76,6 +84,7 @@ class Worker:
         self.close = weakref.finalize(self, _end, self._process, scratch, os.getpid())
         self._watched = psutil.Process(self._process.pid)
         self.runs = 0
+        self.running = ""  # the program that the driver last announced
         self._opener = driver.opener
         self.greeting: Any = self._start((driver.opener, driver.arguments))
 
@@ -84,15 +93,17 @@ class Worker:
         alive = self.close.alive and self._process.poll() is None
         return alive and not (self.runs and self._memory() > self._most_memory)
 
-    def run(self, binary: Binary, calls: list[Call], arena: Array, seconds: float, in_copy: bool) -> Array:
+    def run(
+        self, binary: Binary, calls: list[Call], arena: Array, patience: Patience, in_copy: bool
+    ) -> Array:
         """The arena after the calls. Raises Refused, Rejected, WorkerLost, or an error of our own."""
         if not self.runs:
             self._start(None)
         self.runs += 1
         os.truncate(self._log, 0)
-        answer = self._ask((binary, calls, arena.size, in_copy), arena, seconds)
+        answer = self._ask((binary, calls, arena.size, in_copy), arena, patience)
         if self.runs == 1:  # the first compilation loads the driver's libraries
-            self._most_memory = self._memory() + max(_GROWTH_BYTES, self._memory() // 3)
+            self._most_memory = self._memory() + max(_GROWTH_BYTES, self._memory() // 4)
         if isinstance(answer, int):
             raise self._death(answer)
         if isinstance(answer, Exception):
@@ -102,19 +113,18 @@ class Worker:
     def _start(self, request: object) -> Any:
         """With no request, waits until the driver has warmed up."""
         try:
-            return self._ask(request, None, _START_SECONDS)
+            return self._ask(request, None, Patience(_START_SECONDS))
         except WorkerLost as lost:
             raise CannotTest(f"a driver failed to start ({self._opener}): {lost}") from lost
 
-    def _ask(self, request: object, arena: Array | None, seconds: float) -> Any:
+    def _ask(self, request: object, arena: Array | None, patience: Patience) -> Any:
         try:
             try:
                 if request:
                     self._connection.send(request)
                 if arena is not None:
                     self._connection.send_bytes(arena.data)
-                self._wait(seconds)
-                answer = self._connection.recv()
+                answer = self._await(patience)
                 if answer is None and arena is not None:
                     answer = np.empty_like(arena)
                     self._connection.recv_bytes_into(answer.data)
@@ -129,18 +139,25 @@ class Worker:
             raise
         return answer
 
-    def _wait(self, seconds: float) -> None:
+    def _await(self, patience: Patience) -> Any:
         """Counts the CPU time used and the time spent asleep (on a GPU, in a deadlock), not that in line."""
-        before = sum(self._watched.cpu_times()[:4])
-        asleep = 0.0
-        while not self._connection.poll(_TICK_SECONDS):
+        self.running = ""
+        asleep, since = 0.0, None
+        while True:
+            if self._connection.poll(_TICK_SECONDS):
+                if not isinstance(message := self._connection.recv(), str):
+                    return message
+                self.running, since = message, None
+                continue
             with contextlib.suppress(psutil.NoSuchProcess):
                 family = family_of(self._watched)
-                used = sum(sum(member.cpu_times()[:4]) for member in family) - before
                 threads = [psutil.Process(thread.id) for member in family for thread in member.threads()]
                 if all(thread.status() == psutil.STATUS_SLEEPING for thread in threads):
                     asleep += _TICK_SECONDS
-                if used + asleep > seconds:
+                clock = sum(sum(member.cpu_times()[:4]) for member in family) + asleep
+                since = clock if since is None else since
+                seconds = min(patience) if self.running else patience.silent
+                if clock - since > seconds:
                     message = f"The driver gave no answer in {seconds:.3g} s."
                     raise WorkerLost(Failure("hang", "driver", message, "the driver does not finish"))
                 if max(member.memory_info().rss for member in family) > _RUNAWAY_BYTES:

@@ -1,7 +1,8 @@
 """The program that hosts one driver. `supervisor.py` starts it and is the other end of its socket.
 
 The first request names a function and its arguments. If that returns a runtime, the worker says when it
-has warmed up, and each later request is a binary with its calls, followed by the arena's bytes.
+has warmed up, and each later request is a binary with its calls, followed by the arena's bytes. Before
+its answer come the names that the runtime announces.
 """
 
 import ctypes
@@ -21,7 +22,7 @@ from multiprocessing.connection import Connection
 import numpy as np
 
 from .model import Array, Binary, CannotTest
-from .runtime import Call, Fault, Refused, Rejected, Runtime, SlowStarter
+from .runtime import Call, Fault, Refused, Rejected, Runtime, SlowStarter, announcer
 
 _ANSWERED = 100  # an exit status that no driver uses
 _STACK_BYTES = 120 << 20  # Linux leaves a running process 128 MB to grow into
@@ -40,6 +41,7 @@ def _serve(connection: Connection) -> None:
     gc.freeze()
     gc.set_threshold(200_000)  # a parsed binary is very many objects and no cycles
     connection.send(None)
+    announcer.set(connection.send)
     while True:
         binary, calls, size, in_copy = connection.recv()
         # Pages of its own: aligned for any driver, and away from the heap that a wild store would corrupt.

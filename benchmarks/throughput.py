@@ -9,7 +9,6 @@ process for each stage of each kernel. Both find the drivers open.
 """
 
 import argparse
-import gc
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable
@@ -23,7 +22,7 @@ from gpudiff.harness.campaign.planner import Budget, Planner
 from gpudiff.harness.campaign.selection import Selection
 from gpudiff.harness.campaign.setup import Choices, set_up
 from gpudiff.harness.campaign.tasks import Batch, Result
-from gpudiff.harness.campaign.workers import tune_interpreter
+from gpudiff.harness.campaign.workers import release_memory, tune_interpreter
 from gpudiff.reports.baseline import Baseline
 from gpudiff.reports.terminal import Progress
 
@@ -48,12 +47,13 @@ def main() -> None:
     tune_interpreter()
     fixed = options.mix == "benchmark"
     setup = set_up(Choices(pre_passes="", pipeline="default") if fixed else Choices())
+    setup.bench.frugal = True
     spent: dict[str, float] = defaultdict(float)
 
     def timed(name: str, work: Callable[..., Result]) -> Result:
         started = cpu_seconds()
         result = work(setup.bench)
-        gc.collect()  # as a worker does
+        release_memory()  # as a worker does
         spent[name] += cpu_seconds() - started
         return result
 

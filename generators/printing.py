@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from string import Formatter
 
 import numpy as np
@@ -42,7 +42,7 @@ def types_of(values: Iterable[Value]) -> str:
     return ", ".join([str(value.any_type) for value in values])
 
 
-@cache
+@lru_cache(maxsize=4096)
 def scalar_literal(element: str, value: int) -> str:
     if element == "i1":
         return "true" if value else "false"

@@ -1,10 +1,12 @@
 """A toolchain with its open devices: cases in, outcomes out."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Self
 
 from ..backends.devices import Device
+from ..backends.effort import at_most
 from ..backends.lowering import lower
 from ..backends.model import Launch, Recipe, Target
 from ..backends.narrowing import grouped
@@ -18,14 +20,16 @@ from .oracle.judge import Semantics, semantics_of
 from .outcomes import Lane, Outcome, assess, is_invalid
 
 ALONE = "kernel"  # the name of a program that is tested by itself
+WIDE_VECTOR = re.compile(r"vector<(8|16)x")  # PoCL may take 250 MB more to compile one
 HOST_REMARK = "The host runtime miscompiled a kernel with odd widths, so its optimised build was judged."
 
 
 class Bench:
-    def __init__(self, toolchain: Toolchain) -> None:
-        self.toolchain = toolchain
+    """A `frugal` one closes idle drivers to make room for a busy one, so it serves one thread only."""
+
+    def __init__(self, toolchain: Toolchain, frugal: bool = False) -> None:
+        self.toolchain, self.frugal = toolchain, frugal
         self.devices: dict[Lane, Device] = {}
-        self.targets: dict[Lane, Target] = {}  # they outlast their devices
 
     def __enter__(self) -> Self:
         return self
@@ -35,7 +39,7 @@ class Bench:
 
     def close(self, but: Sequence[Lane] = ()) -> None:
         for lane in self.devices.keys() - but:
-            self.devices.pop(lane).close()
+            self.devices[lane].close()
 
     def device(self, lane: Lane) -> Device:
         if lane not in self.devices:
@@ -43,9 +47,7 @@ class Bench:
         return self.devices[lane]
 
     def target(self, lane: Lane) -> Target:
-        if lane not in self.targets:
-            self.targets[lane] = self.device(lane).target
-        return self.targets[lane]
+        return self.device(lane).target
 
     def semantics(self, lane: Lane, recipe: Recipe) -> Semantics:
         return semantics_of(self.target(lane), index_width(recipe))
@@ -61,11 +63,13 @@ class Bench:
         run: bool = True,
         measure: bool = False,
         hasty: bool = False,
+        effort: int | None = None,
         tolerated: frozenset[str] = frozenset(),
     ) -> list[Outcome]:
         """Lower, run and judge. `isolate` suits many failures; `alone` shares nothing, and traces.
 
-        `hasty` waits only briefly for a kernel that does not end.
+        `hasty` waits only briefly for a kernel that does not end. `effort` limits the search for failures:
+        past it, lowering raises `Exhausted`, and a device leaves the other kernels unrun.
         """
         if not cases:
             return []
@@ -74,9 +78,10 @@ class Bench:
         if alone and len(cases) == 1:
             named = {ALONE: cases[0]}
         programs = [case.program(name) for name, case in named.items()]
-        lowered = lower(
-            self.toolchain, recipe, target, programs, isolate=isolate, trace=alone, tolerated=tolerated
-        )
+        with at_most(effort):
+            lowered = lower(
+                self.toolchain, recipe, target, programs, isolate=isolate, trace=alone, tolerated=tolerated
+            )
         outcomes = [Outcome(case, lane, recipe, result) for case, result in zip(cases, lowered)]
         # Invalid code needs a driver compilation of its own, so it is run only where it is looked at alone.
         launches = [
@@ -84,9 +89,11 @@ class Bench:
             for outcome, program in zip(outcomes, programs)
             if run and outcome.lowered.binary and (alone or not is_invalid(outcome.lowered))
         ]
-        for (outcome, _), execution in zip(
-            launches, self.device(lane).run([launch for _, launch in launches], hasty)
-        ):
+        if self.frugal and lane.path == "opencl" and any(WIDE_VECTOR.search(one.text) for one in programs):
+            self.close(but=[lane])
+        with at_most(effort):
+            executions = self.device(lane).run([launch for _, launch in launches], hasty)
+        for (outcome, _), execution in zip(launches, executions):
             outcome.execution = execution
         for outcome in outcomes:
             assess(outcome, target, named, measure)

@@ -6,7 +6,7 @@ import mmap
 import re
 
 from ..model import Array, Binary, Target
-from ..runtime import Call, Refused
+from ..runtime import Call, Refused, announcer
 from .arguments import flatten
 from .jit import Jit
 from .retarget import NAME, HostModule
@@ -57,6 +57,7 @@ class HostRuntime:
         warp_sizes = _required_subgroup_sizes(binary.llvm_ir)
         for entry, call, reach in zip(entries, calls, reaches):
             waits = any(name.startswith("host.wait.") for name in reach)
+            announcer.get()(call.program.name)
             self._run_kernel(code[entry], call, waits, warp_sizes.get(call.program.name, WARP_SIZE))
 
     def _run_kernel(self, entry: int, call: Call, waits: bool, warp_size: int) -> None:

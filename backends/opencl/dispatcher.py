@@ -3,18 +3,20 @@
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from ..joining import Extract, Kernel, Library
+from ..joining import DONT_INLINE, Extract, Kernel, Library
 from ..model import Binary, Triple
 from ..nvvm.arguments import flatten
 from ..runtime import Call, Refused
 from ..spirv import ExecutionMode, Instruction, Op, StorageClass
+from .sharing import share_built_ins
 
 SUBGROUP_SIZE = 8  # OpenCL has no fixed size: a kernel asks for one, and a driver that lacks it refuses
 
 _MOST_JOINED = 512
 _MOST_COOPERATIVE = 32
+# PoCL inlines a built-in of wider vectors than this wherever it is used. That takes memory, and stack to run.
+_WIDEST_BYTES, _MOST_WIDE = 32, 4
 _INT64, _INT8 = 11, 39  # capabilities
-_DONT_INLINE = 2  # a function control
 _LOCAL_ALIGNMENT = 128  # that of the widest vector
 
 
@@ -27,6 +29,7 @@ class Argument(NamedTuple):
 
 
 class Member(NamedTuple):
+    name: str
     kernel: Kernel
     launch: tuple[Triple, Triple]  # grid and block
     arguments: list[Argument]
@@ -46,7 +49,7 @@ def bind(library: Library, binary: Binary, call: Call) -> Member:
     ):
         raise Refused("the kernel's parameters are not those of its memrefs and scalars")
     typed = [Argument(kind, value, type) for (kind, value, _), type in zip(arguments, types)]
-    return Member(kernel, (program.grid, program.block), typed)
+    return Member(program.name, kernel, (program.grid, program.block), typed)
 
 
 def _accepts(library: Library, type: int, argument: Argument) -> bool:
@@ -77,12 +80,19 @@ def groups(library: Library, members: list[Member]) -> Iterator[list[Member]]:
             library.variables[variable] == StorageClass.Workgroup for variable in kernel.variables
         )
         # Subgroups take the driver's optimiser, and a kernel must be built in company as it is alone.
-        key = (_shared_modes(kernel), kernel.cooperative, kernel.subgroups)
+        key = (_shared_modes(kernel), kernel.cooperative, kernel.subgroups, _most_joined(library, kernel))
         alike.setdefault(number if alone else key, []).append(member)
     for group in alike.values():
-        most = _MOST_COOPERATIVE if group[0].kernel.cooperative else _MOST_JOINED
-        count = -(-len(group) // most)
+        count = -(-len(group) // _most_joined(library, group[0].kernel))
         yield from (group[first::count] for first in range(count))
+
+
+def _most_joined(library: Library, kernel: Kernel) -> int:
+    code = (one for function in kernel.functions for one in library.functions[function])
+    types = {operands[0] for op, operands in code if op == Op.ExtInst}
+    if any(library.globals[id].op == Op.TypeVector and size_of(library, id) > _WIDEST_BYTES for id in types):
+        return _MOST_WIDE
+    return _MOST_COOPERATIVE if kernel.cooperative else _MOST_JOINED
 
 
 def _shared_modes(kernel: Kernel) -> tuple[tuple[int, ...], ...]:
@@ -122,7 +132,7 @@ def _make_subroutines(module: Extract, library: Library, kernels: list[Kernel], 
         parameters += [Instruction(Op.FunctionParameter, (library.pointee(id), given[id])) for id in ids]
         signature = module.type(Op.TypeFunction, void, *(one.operands[0] for one in parameters))
         head = Instruction(
-            Op.Function, (void, function, control if kernel.cooperative else _DONT_INLINE, signature)
+            Op.Function, (void, function, control if kernel.cooperative else DONT_INLINE, signature)
         )
         module.functions[function] = [head, *parameters, *body]
     module.code = [one for body in module.functions.values() for one in body]
@@ -130,14 +140,16 @@ def _make_subroutines(module: Extract, library: Library, kernels: list[Kernel], 
     return unused
 
 
-def join(library: Library, group: list[Member]) -> tuple[Extract, list[tuple[Triple, Triple]]]:
-    """A kernel of (arena, local memory, case), and the launch that each case is to be run with."""
+def join(library: Library, group: list[Member]) -> Extract:
+    """A kernel of (arena, local memory, case), which runs the member at the position `case`."""
     module = Extract(library, [member.kernel for member in group])
     # An interface also lists the built-ins of other kernels, and PoCL cannot link some without its optimiser.
     loaded = {one.operands[2] for one in module.code if one.op == Op.Load}
     ids = sorted(id for id in module.interface & loaded if library.variables[id] == StorageClass.Input)
     ids = [] if group[0].kernel.cooperative else ids
     unused = _make_subroutines(module, library, [member.kernel for member in group], ids)
+    if not group[0].kernel.subgroups:  # those are optimised, and a call would change what comes of that
+        share_built_ins(module)
     module.modes = list(_shared_modes(group[0].kernel))
     module.require(_INT64)
     module.require(_INT8)
@@ -145,10 +157,6 @@ def join(library: Library, group: list[Member]) -> tuple[Extract, list[tuple[Tri
     pointers = [module.type(Op.TypePointer, storage, byte) for storage in _STORAGE.values()]
     arena, local, selector = module.begin_entry(*pointers, module.type(Op.TypeInt, 32, 0))
     id_values = [module.compute(Op.Load, library.pointee(id), id) for id in ids]
-    # A cooperative kernel is a case of its own: it needs the local memory to itself.
-    cases: dict[object, list[Member]] = {}
-    for number, member in enumerate(group):
-        cases.setdefault(number if member.kernel.cooperative else member.launch, []).append(member)
 
     def point(base: int, base_type: int, offset: int, type: int) -> int:
         pointer = module.compute(Op.PtrAccessChain, base_type, base, module.integer(offset, 64))
@@ -176,8 +184,7 @@ def join(library: Library, group: list[Member]) -> tuple[Extract, list[tuple[Tri
                     yield point(local, pointers[1], local_used, type)
                     local_used += _aligned(value)
 
-    for members in module.switch(selector, list(cases.values())):
-        for member in members:
-            module.call(member.kernel, [*values(member), *id_values])
+    for member in module.switch(selector, group):
+        module.call(member.kernel, [*values(member), *id_values])
     module.end_entry()
-    return module, [members[0].launch for members in cases.values()]
+    return module

@@ -14,7 +14,7 @@ import pyopencl as cl
 
 from ..joining import Extract, Library, open_library
 from ..model import Array, Binary, CannotTest, Target, Triple
-from ..runtime import Call, Fault, Refused, extents
+from ..runtime import Call, Fault, Refused, announcer, extents
 from ..spirv import ExecutionMode, Instruction, Module, Op, assemble, encode_string, parse
 from .dispatcher import SUBGROUP_SIZE, Member, bind, groups, join, local_bytes, size_of
 
@@ -155,13 +155,17 @@ class OpenCLRuntime:
                     values.append(cl.LocalMemory(value))
         kernel = self._build(Extract(library, [member.kernel]), member.kernel.subgroups)
         self._launch(kernel, values, *member.launch)
+        announcer.get()("")
 
     def _run_joined(self, library: Library, group: list[Member], buffer: cl.Buffer) -> None:
-        module, launches = join(library, group)
-        kernel = self._build(module, group[0].kernel.subgroups)
+        kernel = self._build(join(library, group), group[0].kernel.subgroups)
         local = cl.LocalMemory(max(1, *map(local_bytes, group)))
-        for case, launch in enumerate(launches):
-            self._launch(kernel, [buffer, local, np.uint32(case)], *launch)
+        # No member has this case. The driver compiles now, and no member is charged with that.
+        self._launch(kernel, [buffer, local, np.uint32(len(group))], *group[0].launch)
+        for case, member in enumerate(group):
+            announcer.get()(member.name)
+            self._launch(kernel, [buffer, local, np.uint32(case)], *member.launch)
+        announcer.get()("")
 
     def _launch(self, kernel: cl.Kernel, values: list[Any], grid: Triple, block: Triple) -> None:
         for position, value in enumerate(values):

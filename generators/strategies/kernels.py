@@ -87,13 +87,14 @@ def below_strategy(limit: int) -> st.SearchStrategy[int]:
     return st.integers(0, limit - 1)
 
 
-@st.composite
-def kernels(draw: st.DrawFn, profile: Profile) -> Drawn:
+def singly(draw: st.DrawFn, profile: Profile) -> Drawn:
     return build(lambda limit: draw(below_strategy(limit)), profile)
 
 
-@st.composite
-def kernels_in_bulk(draw: st.DrawFn, profile: Profile) -> Drawn:
+kernels = st.composite(singly)
+
+
+def in_bulk(draw: st.DrawFn, profile: Profile) -> Drawn:
     """The same kernels, several times as fast, but they do not shrink: one draw serves many choices."""
     digits, span = 0, 1
 
@@ -108,7 +109,9 @@ def kernels_in_bulk(draw: st.DrawFn, profile: Profile) -> Drawn:
     return build(below, profile)
 
 
-def draw_batch(strategy: st.SearchStrategy[Drawn], seed: str, count: int) -> list[Drawn]:
+def draw_batch(
+    profile: Profile, seed: str, count: int, way: Callable[[st.DrawFn, Profile], Drawn] = in_bulk
+) -> list[Drawn]:
     """`count` draws, as a function of `seed` alone.
 
     Hypothesis's own loop mixes in constants from whichever modules are imported, which differ from process to
@@ -116,9 +119,14 @@ def draw_batch(strategy: st.SearchStrategy[Drawn], seed: str, count: int) -> lis
     """
     batch: list[Drawn] = []
 
+    # The profile is no argument of a strategy, since Hypothesis would cache a thousand of those.
+    @st.composite
+    def some(draw: st.DrawFn) -> list[Drawn]:
+        return [way(draw, profile) for _ in range(KERNELS_PER_EXAMPLE)]
+
     @settings(database=None, deadline=None)
-    @given(st.tuples(*[strategy] * KERNELS_PER_EXAMPLE))
-    def collect(drawn: tuple[Drawn, ...]) -> None:
+    @given(some())
+    def collect(drawn: list[Drawn]) -> None:
         batch.extend(drawn)
 
     rng = Random(seed)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cache
+from functools import lru_cache
 
 from ..catalogue import ELEMENTWISE
 from ..catalogue.structure import ATOMIC_KINDS, FLOAT_KINDS, ID_OPS, INTEGER_KINDS, SUBGROUP_ID_OPS
@@ -135,7 +135,7 @@ def others_of(name: str, type_: Type, elements: tuple[str, ...]) -> list[str]:
     return [element for element in fitting if CONSTRUCTS[name].accepts(type_.of(element), "")]
 
 
-@cache
+@lru_cache(maxsize=64)  # a run asks for ever new sets of types
 def features_on(elements: tuple[str, ...], lanes: int) -> tuple[Feature, ...]:
     """All features on these element types, as scalars if `lanes` is 0."""
     shape = (lanes,) if lanes else ()

@@ -130,6 +130,7 @@ class Planner:
             if name in self.ledger.findings and self.ledger.findings[name].symptom not in self.tolerated
             for lesson in some
         ]
+        self.swarm.probing = bool(self.surveyor.queue and self.memory.batches)
         plan = self.swarm.plan(Random(seed), lessons, first=not self.memory.batches)
         if plan is None:
             return None

@@ -16,6 +16,7 @@ from ..outcomes import Lane
 from .selection import Selection
 from .setup import Setup
 from .support import Support
+from .swarm import VARIANT_WEIGHTS
 from .tasks import Survey
 
 SURVEY_SIZE = 180
@@ -29,7 +30,10 @@ def in_turn(queues: Sequence[Sequence[Pending]]) -> Iterator[Pending]:
 
 
 class Surveyor:
-    """Each lane's own recipe comes first, from the plainest features on; then variants and passes."""
+    """Scalars under each lane's own recipe come first, from the plainest on.
+
+    Then come the recipes that rewrite code, since batches wait for those, then vectors, then other variants.
+    """
 
     def __init__(
         self, setup: Setup, selection: Selection, passes: Sequence[str], sweep_seed: int | None
@@ -37,14 +41,22 @@ class Surveyor:
         """`passes` are those that the run draws. A sweep has a seed, and does without cache and variants."""
         self.setup, self.selection, self.sweep_seed = setup, selection, sweep_seed
         self.lacking: dict[Lane, list[str]] = {lane: [] for lane in setup.lanes}  # variants
-        self.queue = deque(in_turn([self.own_surveys(lane) for lane in setup.lanes]))
-        self.unheard = {lane for lane, _, _ in self.queue}  # no survey of these is in yet
-        self.queue += in_turn([*map(self.variant_surveys, setup.lanes), self.pass_surveys(passes)])
+        own = list(in_turn([self.own_surveys(lane) for lane in setup.lanes]))
+        self.unheard = {lane for lane, _, _ in own}  # no survey of these is in yet
+        others = in_turn([*map(self.variant_surveys, setup.lanes), self.pass_surveys(passes)])
+        self.queue = deque(sorted([*own, *others], key=self.turn_of))
         self.put_off: deque[Pending] = deque()
         recipes = [*setup.recipes.items(), *((lane, recipe) for lane, recipe, _ in self.queue)]
         self.supports = {
             key: Support(setup.toolchain, setup.targets[key[0]], key[1]) for key in dict.fromkeys(recipes)
         }
+
+    def turn_of(self, pending: Pending) -> int:
+        lane, recipe, features = pending
+        if recipe == self.setup.recipes[lane]:
+            has_scalars = any(not probe.type.shape for probe in self.selection.probes)
+            return 2 if has_scalars and features[0].type.shape else 0
+        return 1 if recipe.pre_passes or recipe.variant in VARIANT_WEIGHTS else 3
 
     def own_surveys(self, lane: Lane) -> list[Pending]:
         shapes = list(map(astuple, self.setup.targets[lane].matrices))

@@ -74,6 +74,7 @@ class Swarm:
     supports: dict[tuple[Lane, Recipe], Support]
     passes: Sequence[str]  # those to draw from; none if the user chose
     every_path: bool = False  # send each kernel to all lanes, as the benchmark must
+    probing: bool = False  # probes are testing the plain conversions, so batches are left the rewrites
 
     def plan(self, rng: Random, lessons: list[Lesson], first: bool) -> Plan | None:
         """None if nothing probed so far can run. Known faults are avoided while that leaves anything."""
@@ -178,7 +179,7 @@ class Swarm:
     def draw_passes(self, rng: Random) -> str | None:
         if not self.passes:
             return None
-        choice = rng.random()
+        choice = rng.uniform(PLAIN_SHARE * self.probing, 1)
         if choice < PLAIN_SHARE + CANONICAL_SHARE:
             return "" if choice < PLAIN_SHARE else "canonicalize,cse"
         return ",".join(rng.sample(self.passes, min(len(self.passes), rng.randint(2, 6))))

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
 
-from ...backends.effort import Exhausted, at_most
+from ...backends.effort import Exhausted
 from ...backends.model import Recipe
 from ...generators.catalogue import ELEMENTWISE
 from ...generators.emitting import Launch
 from ...generators.features import Feature
 from ...generators.strategies.builder import Profile
-from ...generators.strategies.kernels import PROBE_LAUNCH, draw_batch, kernels_in_bulk, probe
+from ...generators.strategies.kernels import PROBE_LAUNCH, draw_batch, probe
 from ...reports.model import Cell, PathStats
 from ..bench import Bench
 from ..cases import Case, computing_ops
@@ -112,7 +112,7 @@ def draw_cases(profile: Profile, seed: str, count: int) -> tuple[list[Case], lis
     cases: dict[str, Case] = {}
     coverage: list[int] = []
     for attempt in range(8):  # a tiny selection may not hold that many kernels
-        for drawn in draw_batch(kernels_in_bulk(profile), f"{seed}/{attempt}", count - len(cases)):
+        for drawn in draw_batch(profile, f"{seed}/{attempt}", count - len(cases)):
             case = Case(drawn.kernel, drawn.inputs(), drawn)
             cases.setdefault(case.text, case)
             coverage += drawn.coverage
@@ -169,11 +169,13 @@ class Batch(NamedTuple):
 
     def test(self, bench: Bench, lane: Lane, recipe: Recipe, cases: list[Case]) -> list[Outcome]:
         """A batch that is full of failures is not worth taking apart. A few of its kernels show the fault."""
+        test = partial(bench.test, lane, recipe, tolerated=self.tolerated)
+        effort = BATCH_EFFORT + len(cases) // 2 if len(cases) > SAMPLE_SIZE else None
         try:
-            with at_most(BATCH_EFFORT + len(cases) // 2 if len(cases) > SAMPLE_SIZE else None):
-                return bench.test(lane, recipe, cases, isolate=self.plan.isolate, tolerated=self.tolerated)
+            outcomes = test(cases, isolate=self.plan.isolate, effort=effort)
         except Exhausted:
-            return bench.test(lane, recipe, cases[:SAMPLE_SIZE], isolate=True, tolerated=self.tolerated)
+            outcomes = test(cases[:SAMPLE_SIZE], isolate=True)
+        return [outcome for outcome in outcomes if outcome.verdict or outcome.faults or outcome.refusal]
 
 
 class Triage(NamedTuple):

@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import ctypes
 import gc
 import multiprocessing
 import multiprocessing.connection
@@ -49,7 +50,7 @@ BENCHES = Benches()
 
 def perform(tools: Tools, version: str, task: Task) -> "Result":
     if tools not in BENCHES.open:
-        BENCHES.open[tools] = Bench(open_toolchain(*tools))
+        BENCHES.open[tools] = Bench(open_toolchain(*tools), frugal=True)
         atexit.register(BENCHES.open[tools].close)
     bench = BENCHES.open[tools]
     if bench.toolchain.version != version:
@@ -58,9 +59,14 @@ def perform(tools: Tools, version: str, task: Task) -> "Result":
         )
     started = time.monotonic()
     result = task.perform(bench)
-    gc.collect()
+    release_memory()
     result.seconds = time.monotonic() - started
     return result
+
+
+def release_memory() -> None:
+    gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)  # or the process stays as large as its largest task
 
 
 def tune_interpreter() -> None:

@@ -11,13 +11,14 @@ import numpy as np
 import psutil
 import pytest
 
-from gpudiff.backends import supervisor
+from gpudiff.backends import effort, supervisor
 from gpudiff.backends.devices import Device, list_devices, paths_of
 from gpudiff.backends.joining import open_library
 from gpudiff.backends.lowering import lower
-from gpudiff.backends.model import PATHS, CannotTest, Failure, Launch, Param, Program, Recipe
+from gpudiff.backends.model import PATHS, CannotTest, Execution, Failure, Launch, Param, Program, Recipe
 from gpudiff.backends.opencl import dispatcher
 from gpudiff.backends.runtime import Call, Refused
+from gpudiff.backends.spirv import Op
 from gpudiff.backends.toolchain import open_toolchain
 from gpudiff.backends.vulkan import shader
 
@@ -184,7 +185,7 @@ def test_joined_modules_are_valid(devices, path, environment):
         (code,) = (one.code for one in shader.shaders(library, calls, limits, [32]))
         assert len(list(shader.shaders(library, calls, limits._replace(buffers=4), []))) == 2
     else:
-        module, _ = dispatcher.join(library, [dispatcher.bind(library, binary, call) for call in calls])
+        module = dispatcher.join(library, [dispatcher.bind(library, binary, call) for call in calls])
         code = module.assemble("joined")
     command = [*open_toolchain(None).command("spirv-val"), "--target-env", environment, "-"]
     validated = subprocess.run(command, input=code, capture_output=True, check=False)
@@ -234,6 +235,44 @@ def test_a_hang_costs_one_kernel(monkeypatch):
         hung, after = device.run(launches(device, [SPINNING, adding(1)]))
     assert (hung.failure.kind, hung.failure.stage) == ("hang", "driver")
     assert results([after]) == [(RAMP + 1).tolist()]
+
+
+@pytest.mark.parametrize("path", ["opencl", "nvvm"])
+def test_a_hang_in_a_batch_needs_no_search_and_spends_all_effort(path, monkeypatch):
+    monkeypatch.setenv("GPUDIFF_HANG_SECONDS", "2")
+    run, attempts = supervisor.Worker.run, []
+
+    def record(worker, binary, calls, *rest):
+        attempts.append(len(calls))
+        return run(worker, binary, calls, *rest)
+
+    monkeypatch.setattr(supervisor.Worker, "run", record)
+    with Device(path) as device:
+        batch = launches(device, [*map(adding, range(9)), SPINNING, adding(9)])
+        with effort.at_most(100):
+            executions = device.run(batch)
+    assert attempts == [11, 1]
+    assert executions.pop(9).failure.kind == "hang"
+    assert executions == [Execution()] * 10
+
+
+def test_joined_kernels_share_a_built_in(devices):
+    def powering(name):
+        body = ["%p = math.powf %x, %y : f32", "%r = math.powf %p, %y : f32", "memref.store %r, %b[%i] : T"]
+        return program(name, body, "f32")
+
+    ones = np.ones(SIZE, np.float32)
+    batch = launches(devices["opencl"], [powering("one"), powering("two")], 2 * ones, 3 * ones)
+    assert np.allclose(results(devices["opencl"].run(batch)), 512)
+    binary = batch[0].binary
+    library = open_library(binary.code)
+    members = [dispatcher.bind(library, binary, Call(one.program, (256, 512))) for one in batch]
+    assert sum(one.op == Op.ExtInst for one in dispatcher.join(library, members).code) == 1
+
+
+def test_a_closed_device_starts_again(devices):
+    devices["nvvm"].close()
+    assert results(devices["nvvm"].run(launches(devices["nvvm"], [adding(1)]))) == [(RAMP + 1).tolist()]
 
 
 def test_a_refusal_costs_one_kernel(devices):

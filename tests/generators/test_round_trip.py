@@ -12,7 +12,7 @@ from gpudiff.generators.emitting import Launch
 from gpudiff.generators.features import ELEMENTS
 from gpudiff.generators.printing import print_module
 from gpudiff.generators.strategies.builder import Profile
-from gpudiff.generators.strategies.kernels import draw_batch, kernels, probe
+from gpudiff.generators.strategies.kernels import draw_batch, probe, singly
 from gpudiff.generators.strategies.language import features_on
 from gpudiff.harness.loading import kernels_from_text
 
@@ -44,7 +44,7 @@ def generated(release):
     flagged -= {"arith.trunci"} if int(release) < 21 else set()
     profile = Profile(Launch((4, 2, 1), (32, 1, 1)), tuple(features), usable, usable, flags=flagged)
     drawn = [probe(feature, 32) for feature in one_of_each.values()] + draw_batch(
-        kernels(profile), release, 25
+        profile, release, 25, singly
     )
     return [one.kernel for one in drawn]
 

@@ -1,4 +1,6 @@
+import gc
 import subprocess
+import weakref
 from collections import Counter
 from random import Random
 
@@ -14,7 +16,7 @@ from gpudiff.generators.features import ELEMENTS, LANES, Feature
 from gpudiff.generators.inputs import edges
 from gpudiff.generators.printing import print_module
 from gpudiff.generators.strategies.builder import Profile
-from gpudiff.generators.strategies.kernels import draw_batch, kernels, kernels_in_bulk, probe
+from gpudiff.generators.strategies.kernels import draw_batch, in_bulk, kernels, probe, singly
 from gpudiff.generators.strategies.language import features_on
 from gpudiff.generators.strategies.matrices import MATRIX_OPS, matrix_features, matrix_launch
 from gpudiff.generators.types import I32, Type
@@ -39,11 +41,9 @@ def drawn():
             features_on(elements, LANES[number // 2 % 6]) if number % 2 else ()
         )
         by_op = {feature.op: feature for feature in rng.sample(features, len(features))}
-        found += draw_batch(
-            kernels(profile_of([*by_op.values(), *rng.sample(features, 40)])), str(number), 14
-        )
+        found += draw_batch(profile_of([*by_op.values(), *rng.sample(features, 40)]), str(number), 14, singly)
     matrices = [f for op in MATRIX_OPS for f in matrix_features(op, [(16, 16, 16, "f16", "f32")])]
-    return found + draw_batch(kernels(profile_of(matrices, matrix_launch(32))), "matrices", 30)
+    return found + draw_batch(profile_of(matrices, matrix_launch(32)), "matrices", 30, singly)
 
 
 def test_every_op_is_reached(drawn):
@@ -86,15 +86,25 @@ def test_no_kernel_has_undefined_behaviour(drawn, path, index_width):
         assert examine(one.kernel, one.inputs(), semantics_of(target, index_width)) is None
 
 
-@pytest.mark.parametrize("drawing", [kernels, kernels_in_bulk])
-def test_a_seed_fixes_the_kernels_and_their_inputs(drawing):
-    strategy = drawing(profile_of(features_on(("i32", "f32"), 0)))
+@pytest.mark.parametrize("way", [singly, in_bulk])
+def test_a_seed_fixes_the_kernels_and_their_inputs(way):
+    profile = profile_of(features_on(("i32", "f32"), 0))
 
     def texts(seed):
-        batch = draw_batch(strategy, seed, 5)
+        batch = draw_batch(profile, seed, 5, way)
         return [(print_module(one.kernel), b"".join(a.tobytes() for a in one.inputs())) for one in batch]
 
     assert texts("a") == texts("a") != texts("b")
+
+
+def test_drawing_does_not_keep_earlier_profiles_alive():
+    references = []
+    for element in ("i8", "i16", "i32", "i64"):
+        profile = profile_of(features_on((element,), 0))
+        draw_batch(profile, "a", 1)
+        references.append(weakref.ref(profile))
+    gc.collect()
+    assert [reference() for reference in references[:-1]] == [None] * 3
 
 
 @pytest.mark.parametrize("element", ELEMENTS)

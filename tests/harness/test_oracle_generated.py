@@ -14,7 +14,7 @@ from gpudiff.generators.catalogue import ELEMENTWISE
 from gpudiff.generators.emitting import Launch
 from gpudiff.generators.printing import print_kernel
 from gpudiff.generators.strategies.builder import Profile
-from gpudiff.generators.strategies.kernels import draw_batch, kernels, probe
+from gpudiff.generators.strategies.kernels import draw_batch, probe, singly
 from gpudiff.generators.strategies.language import features_on
 from gpudiff.generators.strategies.matrices import MATRIX_OPS, matrix_features
 from gpudiff.harness.oracle.judge import Semantics, examine, judge
@@ -82,7 +82,7 @@ def test_generated_kernels_agree_with_the_cpu_lowering(elements, lanes):
     flags = frozenset(name for name, spec in ELEMENTWISE.items() if spec.flags) - CASTS
     usable = frozenset(features)
     profile = Profile(Launch((ITEMS, 1, 1), (1, 1, 1)), tuple(plain), usable, usable, flags=flags)
-    drawn = draw_batch(kernels(profile), "cpu", 40)
+    drawn = draw_batch(profile, "cpu", 40, singly)
     judged = bounded = 0
     for d, outputs in zip(drawn, on_the_cpu(drawn), strict=True):
         examine(d.kernel, d.inputs(), CPU)
