@@ -20,6 +20,7 @@ _LARGEST_LAUNCH_BYTES = 1 << 30
 # A crash is followed by more, while it is narrowed and reduced. These runs are made in forked copies of a new
 # worker, which cost far less than starting the driver again.
 _RUNS_IN_COPIES = 64
+_LARGE_BATCH = 32  # runs in a copy too, which takes with it the memory that compiling leaks
 # Shares of the time limit. Compiling takes nearly all of a healthy run, so a stall shows much sooner.
 _HASTY_SHARE, _RUNNING_SHARE = 0.15, 0.03
 
@@ -122,8 +123,8 @@ class Device:
         if not self._worker.usable:
             self._worker.close()
             self._worker = Worker(self._driver)
-        in_copy = self._copies_due > 0
-        self._copies_due -= in_copy
+        in_copy = self._driver.forks and (self._copies_due > 0 or len(batch) >= _LARGE_BATCH)
+        self._copies_due -= 1
         self._suspects = ()
         fresh = in_copy or self._worker.runs == 0
         arena = Arena(batch, self._path)
@@ -144,7 +145,7 @@ class Device:
             if fresh:
                 raise
         except WorkerLost as lost:
-            self._copies_due = _RUNS_IN_COPIES * self._driver.forks
+            self._copies_due = _RUNS_IN_COPIES
             self._suspects = (self._worker.running,) if self._worker.running else ()
             # An earlier kernel may have damaged the process, so only a new one can convict a launch.
             if fresh or len(batch) > 1 or lost.failure.kind == "hang":

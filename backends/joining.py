@@ -121,7 +121,8 @@ class Library:
         return kernel
 
     def parameters(self, kernel: Kernel) -> list[Instruction]:
-        return [one for one in self.functions[kernel.function] if one.op == Op.FunctionParameter]
+        _, *body = self.functions[kernel.function]
+        return body[: next(at for at, one in enumerate(body) if one.op != Op.FunctionParameter)]
 
     def decoration(self, target: int, kind: spirv.Decoration) -> int | None:
         for op, operands in self.decorations.get(target, ()):

@@ -42,7 +42,7 @@ class LlvmLowering(Lowering):
             )
         if failure := super().leftover(converted):
             return failure
-        if foreign := re.search(r"^.*#arith\.\w+<.*$", converted.body, re.MULTILINE):
+        if "#arith." in converted.body and (foreign := re.search(r".*#arith\.\w+<.*", converted.body)):
             # Whether mlir-translate takes it depends on what else the file holds.
             symptom = "an attribute of arith is left on an LLVM op"
             return Failure("invalid-output", "interface", f"{symptom}:\n{foreign[0].strip()}", symptom)

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 from .model import Conversion
 
@@ -13,13 +13,11 @@ SPLIT_MARKER = "// -----"
 # MLIR before 22 counts lines from the start of a chunk, and says in the file name where that is.
 POSITION = r'(?:within split at <stdin>:(\d+) offset |<stdin>)"?:(\d+):\d+'
 
-_OP = re.compile(r'^ *(?:%[^=\n]*= )?"?([a-z_]\w*\.[\w.]+)', re.MULTILINE)
+# It starts at a line break, which the engine finds far sooner than a `^`.
+_OP = re.compile(r'\n *+(?:%[^=\n]*+= )?"?([a-z_]\w*+\.[\w.]+)')
 SYMBOL = re.compile(r'@([\w.$-]+|"[^"\n]*")')
 _LOCATION = re.compile(r" loc\((?:[^()\n]++|\((?:[^()\n]++|\([^()\n]*+\))*+\))*+\)")
-_LOCATED_OP = re.compile(
-    rf'^ *(?:%[^=\n]*= )?"?([a-z_]\w*\.[\w.]+)(?: \w+)?(?: @([\w.$]+))?.* loc\([^"\n]*"{POSITION}',
-    re.MULTILINE,
-)
+_LOCATED_OP = re.compile(rf'{_OP.pattern}(?: \w+)?(?: @([\w.$]+))?.* loc\([^"\n]*"{POSITION}')
 _JUDGED_OP = re.compile(r" *%[^=]*= ((?:arith|math|index)\.\w+)(?:.* : (.*))?")
 _FASTMATH = re.compile(r"fastmath<([\w, ]*)>")
 _NO_COMPUTATION = {
@@ -35,7 +33,7 @@ class Module:
     header: str
     members: tuple[str, ...]
 
-    @property
+    @cached_property
     def body(self) -> str:
         return "".join(self.members)
 
@@ -96,7 +94,7 @@ def extraction_command(op: str, header: str, with_header: bool) -> str:
 
 @lru_cache(maxsize=1024)  # each program's text is asked about several times
 def op_names(text: str) -> frozenset[str]:
-    return frozenset(_OP.findall(text))
+    return frozenset(_OP.findall(f"\n{text}"))
 
 
 def without_locations(text: str) -> str:
@@ -111,7 +109,7 @@ def line_of(offset: str | None, line: str) -> int:
 def ops_by_line(located: str) -> dict[int, list[str]]:
     """What came of each line of the input: op names, but for a call its callee."""
     became: dict[int, list[str]] = defaultdict(list)
-    for op, symbol, offset, line in _LOCATED_OP.findall(located):
+    for op, symbol, offset, line in _LOCATED_OP.findall(f"\n{located}"):
         if not op.endswith(".func"):
             became[line_of(offset, line)].append(symbol if op == "llvm.call" and symbol else op)
     return became

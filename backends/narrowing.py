@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import TypeVar
 
 from .model import Failure
@@ -47,13 +47,29 @@ def blame_company(batch: Batch, failure: Failure, attempt: Callable[[Batch], Fai
 
 def build_all(lowering: Lowering, batch: Batch) -> None:
     """Give each program its binary or failure. Those that pass share one binary."""
+    search = _Search(lowering)
+    while batch and (found := search.culprits(batch)):
+        for item, built in found.items():
+            _accept(lowering, (item,), built)
+        batch = tuple(item for item in batch if item not in found)
+    if not batch:
+        return
+    built = search.attempt(batch)
+    if built.failure and built.failure.kind == "hang":
+        built = _build(replace(lowering, patient=True), batch)
+    if not built.failure:
+        return _accept(lowering, batch, built)
+    blame_company(batch, built.failure, lambda items: search.attempt(items).failure)
+    search.accept_parts(batch)
 
-    @cache
-    def attempt(items: Batch) -> Built:
-        return _build(lowering, items)
 
-    def culprits(items: Batch) -> dict[Item, Built]:
-        built = attempt(items)
+class _Search:
+    def __init__(self, lowering: Lowering) -> None:
+        self.lowering = lowering
+        self.attempt: Callable[[Batch], Built] = cache(partial(_build, lowering))
+
+    def culprits(self, items: Batch) -> dict[Item, Built]:
+        built = self.attempt(items)
         if not built.failure:
             return {}
         if len(items) == 1:
@@ -63,36 +79,23 @@ def build_all(lowering: Lowering, batch: Batch) -> None:
         if len(named) == 1:
             # A backend that declines a function by name needs no second asking.
             declined = built.failure.kind == "unsupported" and not built.binary
-            found = {named[0]: built} if declined else culprits(named)
+            found = {named[0]: built} if declined else self.culprits(named)
         rest = [item for item in items if item not in found]
-        for part in runs(rest, lowering.search_size) if found else parts(rest):
-            found |= culprits(part)
+        for part in runs(rest, self.lowering.search_size) if found else self.parts(rest):
+            found |= self.culprits(part)
         return found
 
-    def parts(items: Sequence[Item]) -> list[Batch]:
-        return runs(items, lowering.search_size) if len(items) > lowering.search_size else halves(items)
+    def parts(self, items: Sequence[Item]) -> list[Batch]:
+        size = self.lowering.search_size
+        return runs(items, size) if len(items) > size else halves(items)
 
-    def accept_parts(items: Batch) -> None:
+    def accept_parts(self, items: Batch) -> None:
         """One program can spoil any number of others, so a whole binary is not tried for again."""
-        for part in parts(items):
-            if attempt(part).failure and len(part) > 1:
-                accept_parts(part)
+        for part in self.parts(items):
+            if self.attempt(part).failure and len(part) > 1:
+                self.accept_parts(part)
             else:
-                _accept(lowering, part, attempt(part))
-
-    while batch:
-        found = culprits(batch)
-        if not found:
-            built = attempt(batch)
-            if built.failure and built.failure.kind == "hang":
-                built = _build(replace(lowering, patient=True), batch)
-            if not built.failure:
-                return _accept(lowering, batch, built)
-            blame_company(batch, built.failure, lambda items: attempt(items).failure)
-            return accept_parts(batch)
-        for item, built in found.items():
-            _accept(lowering, (item,), built)
-        batch = tuple(item for item in batch if item not in found)
+                _accept(self.lowering, part, self.attempt(part))
 
 
 def _build(lowering: Lowering, items: Batch) -> Built:

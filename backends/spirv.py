@@ -150,12 +150,13 @@ def parse(code: bytes) -> Module:
         raise Malformed("no SPIR-V header")
     instructions = []
     at, end = 5, len(words)
+    make = tuple.__new__  # half the time of the class's own constructor
     while at < end:
         first = words[at]
         after = at + (first >> 16)
         if not at < after <= end:
             raise Malformed("an instruction has an impossible length")
-        instructions.append(Instruction(first & 0xFFFF, words[at + 1 : after]))
+        instructions.append(make(Instruction, (first & 0xFFFF, words[at + 1 : after])))
         at = after
     return Module(words[1], words[3], instructions)
 

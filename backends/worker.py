@@ -49,12 +49,13 @@ def _serve(connection: Connection) -> None:
         connection.recv_bytes_into(arena.data)
         if not in_copy:
             _run(connection, runtime, binary, calls, arena)
-            ctypes.CDLL(None).malloc_trim(0)  # or the process stays as large as its largest compilation
         elif not (copy := os.fork()):
             _run(connection, runtime, binary, calls, arena)
             os._exit(_ANSWERED)
         elif (status := os.waitstatus_to_exitcode(os.waitpid(copy, 0)[1])) != _ANSWERED:
             connection.send(status)
+        del binary, calls, arena
+        ctypes.CDLL(None).malloc_trim(0)  # or the process stays as large as its largest request
 
 
 def _run(connection: Connection, runtime: Runtime, binary: Binary, calls: list[Call], arena: Array) -> None:

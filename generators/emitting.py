@@ -10,6 +10,9 @@ from .types import INDEX, AnyType, MemRef, Type
 
 STORABLE = ("i8", "i16", "i32", "i64", "f16", "bf16", "f32", "f64")
 SENTINEL_FILL = Fill("sentinel")
+# A kernel's later buffers are flat. A wrong stride then cannot cancel between a load and a store, and
+# each dimension less makes every tool quicker.
+SHAPED_BUFFERS = 4
 
 
 class Launch(NamedTuple):
@@ -102,7 +105,7 @@ class Emitter:
 
     def slots(self, stored: Type, fill: Fill) -> list[list[Value]]:
         """A new buffer: the operands that address this work-item's element, or each lane of it."""
-        shape, indices = self.place()
+        shape, indices = self.place(3 if len(self.kernel.args) < SHAPED_BUFFERS else 1)
         if not stored.shape or is_packed(stored):
             return [[self.argument(MemRef(stored, shape), fill, shape), *indices]]
         shape += stored.shape

@@ -1,22 +1,19 @@
 """The calling convention that MLIR's LLVM lowerings give a kernel."""
 
-from collections.abc import Iterator
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from ..model import Binary
 from ..runtime import Call
 
-
-class Argument(NamedTuple):
-    """For a pointer or a scalar, `number` is a position in the arena. For an index it is the value."""
-
-    kind: Literal["pointer", "scalar", "index"]
-    number: int
+Kind = Literal["pointer", "scalar", "index"]
 
 
-def flatten(binary: Binary, call: Call) -> Iterator[Argument]:
+def flatten(binary: Binary, call: Call) -> list[tuple[Kind, int]]:
+    """A pointer or a scalar comes with its position in the arena, and an index with its value."""
+    arguments: list[tuple[Kind, int]] = []
     for param, start in zip(call.program.params, call.starts, strict=True):
-        yield Argument("pointer" if param.memref else "scalar", start)
+        arguments.append(("pointer" if param.memref else "scalar", start))
         if param.memref and not binary.bare_pointers:
-            yield Argument("pointer", start)
-            yield from (Argument("index", number) for number in (param.offset, *param.shape, *param.strides))
+            arguments.append(("pointer", start))
+            arguments += [("index", number) for number in (param.offset, *param.shape, *param.strides)]
+    return arguments

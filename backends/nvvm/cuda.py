@@ -146,7 +146,7 @@ def _load(ptx: bytes, optimised: bool) -> Any:
 def _launch(module: Any, binary: Binary, call: Call, arena: Array, memory: int) -> None:
     """The driver reads each argument through a pointer, taking as many low bytes as the kernel wants."""
     driver = _driver()
-    arguments = list(flatten(binary, call))
+    arguments = flatten(binary, call)
     numbers = [ctypes.c_int64(memory + number if kind == "pointer" else number) for kind, number in arguments]
     addresses = [
         arena.ctypes.data + start if kind == "scalar" else ctypes.addressof(number)

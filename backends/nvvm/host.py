@@ -74,7 +74,7 @@ class HostRuntime:
 def _entry(name: str, types: list[str | None], binary: Binary, call: Call, base: int) -> str:
     """A function without parameters that calls the kernel on its part of the arena at `base`."""
     kernel = call.program.name
-    arguments = list(flatten(binary, call))
+    arguments = flatten(binary, call)
     # On the OpenCL path, each workgroup attribution is one more pointer.
     local_sizes = call.program.workgroup_bytes if len(types) > len(arguments) else ()
     if len(types) != len(arguments) + len(local_sizes):

@@ -1,7 +1,7 @@
 """Matches an OpenCL kernel's parameters with a call, and joins many calls behind one kernel."""
 
 from collections.abc import Iterator
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from ..joining import DONT_INLINE, Extract, Kernel, Library
 from ..model import Binary, Triple
@@ -20,19 +20,12 @@ _INT64, _INT8 = 11, 39  # capabilities
 _LOCAL_ALIGNMENT = 128  # that of the widest vector
 
 
-class Argument(NamedTuple):
-    """`value` is a place in the arena for a pointer or scalar, an index, or a size of local memory."""
-
-    kind: Literal["pointer", "scalar", "index", "local"]
-    value: int
-    type: int = 0  # the parameter's, in the module
-
-
 class Member(NamedTuple):
     name: str
     kernel: Kernel
     launch: tuple[Triple, Triple]  # grid and block
-    arguments: list[Argument]
+    # Each one's kind, a place in the arena or an index or a size of local memory, and its type in the module.
+    arguments: list[tuple[str, int, int]]
 
 
 _STORAGE = {"pointer": StorageClass.CrossWorkgroup, "local": StorageClass.Workgroup}
@@ -40,25 +33,21 @@ _STORAGE = {"pointer": StorageClass.CrossWorkgroup, "local": StorageClass.Workgr
 
 def bind(library: Library, binary: Binary, call: Call) -> Member:
     program = call.program
-    arguments = [Argument(kind, number) for kind, number in flatten(binary, call)]
-    arguments += [Argument("local", size) for size in program.workgroup_bytes]
+    given = [*flatten(binary, call), *(("local", size) for size in program.workgroup_bytes)]
     kernel = library.kernel(program.name)
-    types = [operands[0] for _, operands in library.parameters(kernel)]
-    if len(types) != len(arguments) or not all(
-        _accepts(library, type, argument) for type, argument in zip(types, arguments)
-    ):
+    parameters = library.parameters(kernel)
+    arguments = [(kind, value, operands[0]) for (kind, value), (_, operands) in zip(given, parameters)]
+    pairs = {(kind, type) for kind, _, type in arguments}
+    if len(parameters) != len(given) or not all(_accepts(library, *pair) for pair in pairs):
         raise Refused("the kernel's parameters are not those of its memrefs and scalars")
-    typed = [Argument(kind, value, type) for (kind, value, _), type in zip(arguments, types)]
-    return Member(program.name, kernel, (program.grid, program.block), typed)
+    return Member(program.name, kernel, (program.grid, program.block), arguments)
 
 
-def _accepts(library: Library, type: int, argument: Argument) -> bool:
+def _accepts(library: Library, kind: str, type: int) -> bool:
     op, operands = library.globals[type]
-    if argument.kind in _STORAGE:
-        return op == Op.TypePointer and operands[1] == _STORAGE[argument.kind]
-    return op == Op.TypeInt or (
-        argument.kind == "scalar" and op in (Op.TypeBool, Op.TypeFloat, Op.TypeVector)
-    )
+    if kind in _STORAGE:
+        return op == Op.TypePointer and operands[1] == _STORAGE[kind]
+    return op == Op.TypeInt or (kind == "scalar" and op in (Op.TypeBool, Op.TypeFloat, Op.TypeVector))
 
 
 def size_of(library: Library, type: int) -> int:
@@ -102,7 +91,7 @@ def _shared_modes(kernel: Kernel) -> tuple[tuple[int, ...], ...]:
 
 
 def local_bytes(member: Member) -> int:
-    return sum(_aligned(argument.value) for argument in member.arguments if argument.kind == "local")
+    return sum(_aligned(size) for kind, size, _ in member.arguments if kind == "local")
 
 
 def _aligned(size: int) -> int:

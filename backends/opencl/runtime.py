@@ -16,6 +16,7 @@ from ..joining import Extract, Library, open_library
 from ..model import Array, Binary, CannotTest, Target, Triple
 from ..runtime import Call, Fault, Refused, announcer, extents
 from ..spirv import ExecutionMode, Instruction, Module, Op, assemble, encode_string, parse
+from .code_generator import spare_optimisations
 from .dispatcher import SUBGROUP_SIZE, Member, bind, groups, join, local_bytes, size_of
 
 # PoCL before version 4, as Debian 12 has it, takes only the LLVM 15 bitcode that this makes of SPIR-V.
@@ -97,6 +98,8 @@ class OpenCLRuntime:
             )
         if self._device.platform.name == "Portable Computing Language" and not shutil.which("ld"):
             raise CannotTest("PoCL needs a linker. Install the system's binutils package.")
+        if device_id == "pocl" and _takes_spirv(self._device):  # ours, and not a user's own
+            spare_optimisations()
         self.target = _target(self._device, device_id)
         self._context = cl.Context([self._device])
         self._queue = cl.CommandQueue(self._context)

@@ -37,7 +37,7 @@ _HELPERS = {
     r"math\.": ("gpu.module(convert-math-to-spirv)",),
 }
 # What spirv-val is known to object to. It stops at its first objection, so these must not mask the others.
-_OBJECTIONABLE = re.compile(r"Bitcast \S+ : !spirv\.ptr|spirv\.Atomic|CooperativeMatrix|Workgroup>")
+_OBJECTIONABLE = (r"Bitcast \S+ : !spirv\.ptr", r"spirv\.Atomic", "CooperativeMatrix", "Workgroup>")
 # What it objects to for want of a declaration. To expect that saves searching a batch for it.
 _UNDECLARED = re.compile(r"signed_wrap|rounding_mode|Subgroup|IsFinite")
 
@@ -146,7 +146,7 @@ class VulkanLowering(Lowering):
     def binary_key(self, item: Item) -> Hashable:
         header = item.converted.header
         body = item.converted.body
-        objectionable = bool(_OBJECTIONABLE.search(body))
+        objectionable = any(re.search(pattern, body) for pattern in _OBJECTIONABLE)
         if self.isolate:  # no neighbour may declare what this program forgot
             return item if objectionable or _UNDECLARED.search(body) else header
         return _VCE.sub("", header), _requirements(header)[0] > "1.3", objectionable

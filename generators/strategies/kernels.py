@@ -132,7 +132,9 @@ def draw_batch(
     rng = Random(seed)
     while len(batch) < count:
         collect.hypothesis.fuzz_one_input(rng.randbytes(ENTROPY_BYTES))  # pyright: ignore
-    return batch[:count]
+    wanted = batch[:count]
+    batch.clear()  # Hypothesis leaves `collect` in a cycle, which would keep the kernels alive
+    return wanted
 
 
 def probe(feature: Feature, subgroup_size: int, launch: Launch = PROBE_LAUNCH) -> Drawn:
