@@ -33,7 +33,7 @@ class LlvmLowering(Lowering):
 
     def binary_size(self) -> int:
         """A GPU driver takes tens of milliseconds over each kernel of a module, whichever of them is run."""
-        return 64 if self.target.architecture.startswith("sm_") and self.target.device != "host" else 512
+        return 64 if self.target.architecture.startswith("sm_") and self.target.device != "host" else 768
 
     def leftover(self, converted: Module) -> Failure | None:
         if "llvm.func @malloc(" in converted.body:

@@ -12,7 +12,7 @@ from .sharing import share_built_ins
 
 SUBGROUP_SIZE = 8  # OpenCL has no fixed size: a kernel asks for one, and a driver that lacks it refuses
 
-_MOST_JOINED = 512
+_MOST_JOINED = 768
 _MOST_COOPERATIVE = 32
 # PoCL inlines a built-in of wider vectors than this wherever it is used. That takes memory, and stack to run.
 _WIDEST_BYTES, _MOST_WIDE = 32, 4

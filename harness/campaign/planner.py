@@ -21,7 +21,7 @@ from .swarm import PASSES, Swarm
 from .tasks import Batch, Result, Survey, Triage
 from .workers import Task
 
-BATCH_SIZE = 512
+BATCH_SIZE = 768
 FIRST_BATCH_SIZE = 64  # doubles with each batch, so that a short run has results too
 SURVEYS_PER_BATCH = 6
 TRIAGE_SHARE = 0.5  # of a timed run's worker time, at the most
