@@ -123,10 +123,11 @@ class Device:
         if not self._worker.usable:
             self._worker.close()
             self._worker = Worker(self._driver)
-        in_copy = self._driver.forks and (self._copies_due > 0 or len(batch) >= _LARGE_BATCH)
-        self._copies_due -= 1
+        after_crash = self._driver.forks and self._copies_due > 0
+        self._copies_due -= after_crash
+        in_copy = after_crash or (self._driver.forks and len(batch) >= _LARGE_BATCH)
         self._suspects = ()
-        fresh = in_copy or self._worker.runs == 0
+        fresh = after_crash or self._worker.runs == 0
         arena = Arena(batch, self._path)
         weights = [_weight(launch) for launch in batch]
         patience = Patience(self._patience * ((_HASTY_SHARE if self._hasty else 1) + sum(weights)))
@@ -142,6 +143,7 @@ class Device:
                 "invalid-output", "driver", str(rejection), "the driver's compiler rejects the binary"
             )
         except WorkerKilled:
+            self.close()
             if fresh:
                 raise
         except WorkerLost as lost:

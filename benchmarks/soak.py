@@ -19,7 +19,7 @@ from typing import NamedTuple
 import psutil
 
 GPUDIFF = Path(sys.executable).with_name("gpudiff")
-SAMPLE_SECONDS = 3
+SAMPLE_SECONDS = 1
 ROWS = 10
 
 
