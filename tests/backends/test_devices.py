@@ -270,6 +270,23 @@ def test_joined_kernels_share_a_built_in(devices):
     assert sum(one.op == Op.ExtInst for one in dispatcher.join(library, members).code) == 1
 
 
+def test_opencl_joins_wide_built_ins_sparingly_and_subgroups_apart(devices):
+    def rooting(number, lanes):
+        vector = f"vector<{lanes}xf32>"
+        body = [f"%v = vector.broadcast %x : f32 to {vector}", f"%w = math.sqrt %v : {vector}"]
+        body += [f"%r = vector.extract %w[1] : f32 from {vector}", "memref.store %r, %b[%i] : T"]
+        return program(f"root{lanes}_{number}", body, "f32")
+
+    body = ["%s = gpu.subgroup_size : index", "%r = arith.index_cast %s : index to i32"]
+    asking = program("asking", [*body, "memref.store %r, %b[%i] : T"])
+    programs = [rooting(number, lanes) for lanes in (4, 16) for number in range(6)]
+    programs += [swapping("swap", "opencl", 8), asking]
+    binary = launches(devices["opencl"], programs)[0].binary
+    library = open_library(binary.code)
+    members = [dispatcher.bind(library, binary, Call(one, (256, 512))) for one in programs]
+    assert [len(group) for group in dispatcher.groups(library, members)] == [6, 3, 3, 1, 1]
+
+
 def test_a_closed_device_starts_again(devices):
     devices["nvvm"].close()
     assert results(devices["nvvm"].run(launches(devices["nvvm"], [adding(1)]))) == [(RAMP + 1).tolist()]
