@@ -6,6 +6,7 @@ import mmap
 import re
 
 from ..model import Array, Binary, Target
+from ..opencl.dispatcher import SUBGROUP_SIZE
 from ..runtime import Call, Refused, announcer
 from .arguments import flatten
 from .jit import Jit
@@ -55,10 +56,11 @@ class HostRuntime:
         code = self._jit.load("\n".join([text, *thunks]), entries, private, 2 if binary.other_way else 0)
 
         warp_sizes = _required_subgroup_sizes(binary.llvm_ir)
+        usual = SUBGROUP_SIZE if " spir_kernel " in binary.llvm_ir else WARP_SIZE  # as its own device has
         for entry, call, reach in zip(entries, calls, reaches):
             waits = any(name.startswith("host.wait.") for name in reach)
             announcer.get()(call.program.name)
-            self._run_kernel(code[entry], call, waits, warp_sizes.get(call.program.name, WARP_SIZE))
+            self._run_kernel(code[entry], call, waits, warp_sizes.get(call.program.name, usual))
 
     def _run_kernel(self, entry: int, call: Call, waits: bool, warp_size: int) -> None:
         program = call.program

@@ -166,6 +166,11 @@ def test_the_host_runs_the_opencl_path_at_its_subgroup_size(variant):
     check(HostRuntime(), cases, recipe=Recipe("opencl", variant), subgroup_size=8)
 
 
+def test_the_host_has_that_size_where_an_opencl_kernel_asks_for_none():
+    counting = kernel("counting", "%n = gpu.num_subgroups : index; %r = arith.index_cast %n : index to i32")
+    check(HostRuntime(), [(counting, np.full(SIZE, 64 // 8))], recipe=Recipe("opencl"), subgroup_size=8)
+
+
 def test_a_block_that_is_too_large_is_refused(runtime):
     with pytest.raises(Refused):
         run(runtime, [kernel("large", "gpu.barrier; %r = arith.addi %x, %s : i32", (1, 1, 1), (SIZE, 1, 1))])
