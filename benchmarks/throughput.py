@@ -1,6 +1,6 @@
 """Kernels per CPU-second: the campaign against the plain way, both measured in this run.
 
-    python benchmarks/throughput.py [--mix benchmark|default] [--kernels 2048] [--seed 1]
+    python benchmarks/throughput.py [--mix benchmark|default] [--kernels 3072] [--seed 1]
 
 The campaign is `gpudiff fuzz`'s own planner on one job, once it has probed. Its time is that of its batches,
 from drawing to judging. Probing and triage, which are paid for once for each toolchain and fault, are shown
@@ -40,7 +40,7 @@ def cpu_seconds() -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--kernels", type=int, default=2048)
+    parser.add_argument("--kernels", type=int, default=3072)
     parser.add_argument("--mix", choices=MIXES, default="benchmark")
     parser.add_argument("--seed", default="1")
     options = parser.parse_args()
