@@ -8,7 +8,7 @@ from typing import Self
 from ..backends.devices import Device
 from ..backends.effort import at_most
 from ..backends.lowering import lower
-from ..backends.model import Launch, Recipe, Target
+from ..backends.model import Launch, Lowered, Recipe, Target
 from ..backends.narrowing import grouped
 from ..backends.pipelines import index_width
 from ..backends.toolchain import Toolchain
@@ -109,7 +109,7 @@ class Bench:
             binary = replace(group[0][1].binary, other_way=True)
             executions = self.device(lane).run([replace(launch, binary=binary) for _, launch in group])
             for (outcome, _), execution in zip(group, executions):
-                second = Outcome(outcome.case, lane, outcome.recipe, outcome.lowered, execution)
+                second = Outcome(outcome.case, lane, outcome.recipe, Lowered(binary), execution)
                 assess(second, rules, {})
                 if second.verdict and not second.has_wrong_value:
                     execution.remark = HOST_REMARK

@@ -1,4 +1,4 @@
-"""The order of a campaign's work, and the memory that its bench holds."""
+"""The order of a campaign's work, and its bench."""
 
 from dataclasses import replace
 from random import Random
@@ -6,16 +6,16 @@ from random import Random
 import psutil
 import pytest
 
-from gpudiff.backends.model import Recipe
+from gpudiff.backends.model import Failure, Launch, Recipe
 from gpudiff.backends.toolchain import open_toolchain
 from gpudiff.generators.features import Feature
 from gpudiff.generators.types import Type
-from gpudiff.harness.bench import Bench
+from gpudiff.harness.bench import ALONE, Bench
 from gpudiff.harness.campaign.selection import Selection
 from gpudiff.harness.campaign.setup import Choices, set_up
 from gpudiff.harness.campaign.surveying import Surveyor
 from gpudiff.harness.campaign.swarm import PASSES, Swarm
-from gpudiff.harness.outcomes import Lane
+from gpudiff.harness.outcomes import Fault, Lane
 from gpudiff.harness.triage.canonical import probe_case
 
 
@@ -57,3 +57,14 @@ def test_idle_drivers_make_room_for_wide_vectors(lanes, drivers):
             assert bench.test(Lane(path), Recipe(path), [case])[0].verdict
         assert len(set(psutil.Process().children()) - before) == drivers
         assert bench.test(Lane("nvvm"), Recipe("nvvm"), [case])[0].verdict
+
+
+def test_the_host_is_doubted_on_a_kernel_whose_batch_failed_too():
+    lane, case = Lane("nvvm"), probe_case(Feature("arith.addi", "", Type("i7")))
+    with Bench(open_toolchain(None)) as bench:
+        (outcome,) = bench.test(lane, Recipe("nvvm"), [case], alone=True)
+        outcome.lowered.failures.append(Failure("crash", "llc", "planted", "planted", company=("k1_",)))
+        outcome.faults = [Fault("crash", "llc", "planted"), Fault("wrong-result", "", "value")]
+        launch = Launch(outcome.lowered.binary, case.program(ALONE), case.inputs)
+        bench.doubt_host(lane, [(outcome, launch)], bench.target(lane))
+    assert [fault.kind for fault in outcome.faults] == ["crash"]
