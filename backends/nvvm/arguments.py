@@ -15,5 +15,5 @@ def flatten(binary: Binary, call: Call) -> list[tuple[Kind, int]]:
         arguments.append(("pointer" if param.memref else "scalar", start))
         if param.memref and not binary.bare_pointers:
             arguments.append(("pointer", start))
-            arguments += [("index", number) for number in (param.offset, *param.shape, *param.strides)]
+            arguments.extend([("index", number) for number in (param.offset, *param.shape, *param.strides)])
     return arguments
