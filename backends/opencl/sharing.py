@@ -1,6 +1,6 @@
 """Lets joined kernels share one copy of each built-in function.
 
-PoCL inlines its library at every use, and one `pow` of 16 doubles takes it seconds and megabytes of stack.
+PoCL would compile one for each use. With the widest vectors it still does, so those are joined sparingly.
 """
 
 from ..joining import DONT_INLINE, Extract
