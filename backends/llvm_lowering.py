@@ -7,7 +7,7 @@ from functools import cache, cached_property
 from .failures import unsupported
 from .llvm_text import LlvmText
 from .mlir_text import Module
-from .model import Binary, Failure
+from .model import LARGEST_BATCH, Binary, Failure
 from .stages import Item, Lowering
 
 # Most of what the conversions emit only packs memref descriptors and repeats address arithmetic.
@@ -33,7 +33,8 @@ class LlvmLowering(Lowering):
 
     def binary_size(self) -> int:
         """A GPU driver takes tens of milliseconds over each kernel of a module, whichever of them is run."""
-        return 64 if self.target.architecture.startswith("sm_") and self.target.device != "host" else 768
+        on_gpu = self.target.architecture.startswith("sm_") and self.target.device != "host"
+        return 64 if on_gpu else LARGEST_BATCH
 
     def leftover(self, converted: Module) -> Failure | None:
         if "llvm.func @malloc(" in converted.body:

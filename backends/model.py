@@ -10,6 +10,8 @@ Triple = tuple[int, int, int]
 
 PATHS = ("vulkan", "opencl", "nvvm")
 
+LARGEST_BATCH = 768  # programs. More would save little time, and take a job past 1 GB.
+
 
 class CannotTest(Exception):
     """A tool, driver or resource is missing or broken. The message gives the remedy. Never a finding."""

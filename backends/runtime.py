@@ -1,8 +1,10 @@
 """What a driver offers to the worker process that hosts it."""
 
+import io
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
+from multiprocessing.connection import Connection
 from typing import Protocol, runtime_checkable
 
 from .model import Array, Binary, Program, Target
@@ -50,6 +52,18 @@ class Runtime(Protocol):
 class SlowStarter(Protocol):
     def warm_up(self) -> None:
         """Do now what the first run would otherwise have to."""
+
+
+def send_arena(connection: Connection, arena: Array) -> None:
+    with open(connection.fileno(), "wb", closefd=False) as stream:
+        stream.write(arena.data)
+
+
+def receive_arena(connection: Connection, arena: Array) -> None:
+    """Without the copies that the connection's own methods make. A buffer would eat into the next message."""
+    stream = io.BufferedReader(io.FileIO(connection.fileno(), closefd=False), buffer_size=1)
+    if stream.readinto(arena.data) < arena.size:
+        raise EOFError
 
 
 def extents(calls: list[Call], arena: Array) -> dict[int, int]:

@@ -19,7 +19,7 @@ import psutil
 
 from .fetch import cache_dir
 from .model import Array, Binary, CannotTest, Failure
-from .runtime import Call, Fault
+from .runtime import Call, Fault, receive_arena, send_arena
 from .tools import family_of
 
 _TICK_SECONDS = 0.4
@@ -123,11 +123,11 @@ class Worker:
                 if request:
                     self._connection.send(request)
                 if arena is not None:
-                    self._connection.send_bytes(arena.data)
+                    send_arena(self._connection, arena)
                 answer = self._await(patience)
                 if answer is None and arena is not None:
                     answer = np.empty_like(arena)
-                    self._connection.recv_bytes_into(answer.data)
+                    receive_arena(self._connection, answer)
             except (EOFError, OSError):
                 raise self._death(self._process.wait()) from None
             if isinstance(answer, Fault):

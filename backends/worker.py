@@ -22,7 +22,17 @@ from multiprocessing.connection import Connection
 import numpy as np
 
 from .model import Array, Binary, CannotTest
-from .runtime import Call, Fault, Refused, Rejected, Runtime, SlowStarter, announcer
+from .runtime import (
+    Call,
+    Fault,
+    Refused,
+    Rejected,
+    Runtime,
+    SlowStarter,
+    announcer,
+    receive_arena,
+    send_arena,
+)
 
 _ANSWERED = 100  # an exit status that no driver uses
 _STACK_BYTES = 120 << 20  # Linux leaves a running process 128 MB to grow into
@@ -46,7 +56,7 @@ def _serve(connection: Connection) -> None:
         binary, calls, size, in_copy = connection.recv()
         # Pages of its own: aligned for any driver, and away from the heap that a wild store would corrupt.
         arena = np.frombuffer(mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE), np.uint8)
-        connection.recv_bytes_into(arena.data)
+        receive_arena(connection, arena)
         if not in_copy:
             _run(connection, runtime, binary, calls, arena)
         elif not (copy := os.fork()):
@@ -65,7 +75,7 @@ def _run(connection: Connection, runtime: Runtime, binary: Binary, calls: list[C
         connection.send(refusal)
     else:
         connection.send(None)
-        connection.send_bytes(arena.data)
+        send_arena(connection, arena)
 
 
 def _leave_with(parent: int, scratch: str) -> None:

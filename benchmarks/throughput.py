@@ -9,6 +9,7 @@ process for each stage of each kernel. Both find the drivers open.
 """
 
 import argparse
+import sys
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable
@@ -29,7 +30,7 @@ from gpudiff.reports.terminal import Progress
 # The first is arithmetic on 256 elements or more, 12 ops or more, each kernel on all three paths.
 MIXES = {"benchmark": ("arith.*,math.*", "f32,f64,i32,i64"), "default": (None, None)}
 PLAIN_SHARE = 1 / 100  # of each batch's kernels
-FULL_SIZE = Memory(batches=8)  # a run's first batches are smaller
+FULL_SIZE = Memory(batches=8)  # a run's first batches are smaller, and so are its last
 
 
 def cpu_seconds() -> float:
@@ -61,7 +62,7 @@ def main() -> None:
     with setup.bench, tempfile.TemporaryDirectory() as folder:
         run = setup.new_run("fuzz")
         ledger = Ledger(run, Path(folder), setup.lanes, Baseline(), Progress())
-        selection, budget = Selection.parse(*MIXES[options.mix]), Budget(kernels=options.kernels)
+        selection, budget = Selection.parse(*MIXES[options.mix]), Budget(kernels=sys.maxsize)
         planner = Planner(setup, selection, ledger, FULL_SIZE, budget, options.seed)
         planner.swarm.every_path = fixed
         while survey := planner.next_survey():
@@ -69,7 +70,7 @@ def main() -> None:
             result.sightings.clear()  # a feature whose probe fails is left out of kernels without triage
             planner.absorb(survey, result)
         plain = 0.0  # what the plain way would take for all kernels so far
-        while task := planner.next_task():
+        while run.kernels < options.kernels and (task := planner.next_task()):
             result = timed(type(task).__name__, task.perform)
             planner.absorb(task, result)
             if isinstance(task, Batch):

@@ -12,7 +12,9 @@ STORABLE = ("i8", "i16", "i32", "i64", "f16", "bf16", "f32", "f64")
 SENTINEL_FILL = Fill("sentinel")
 # A kernel's later buffers are flat. A wrong stride then cannot cancel between a load and a store, and
 # each dimension less makes every tool quicker.
-SHAPED_BUFFERS = 4
+SHAPED_BUFFERS = 2
+
+Slots = list[list[Value]]
 
 
 class Launch(NamedTuple):
@@ -103,7 +105,7 @@ class Emitter:
         self.kernel.args.append(Value(type_))
         return self.kernel.args[-1]
 
-    def slots(self, stored: Type, fill: Fill) -> list[list[Value]]:
+    def slots(self, stored: Type, fill: Fill) -> Slots:
         """A new buffer: the operands that address this work-item's element, or each lane of it."""
         shape, indices = self.place(3 if len(self.kernel.args) < SHAPED_BUFFERS else 1)
         if not stored.shape or is_packed(stored):
@@ -112,9 +114,15 @@ class Emitter:
         buffer = self.argument(MemRef(stored.scalar, shape), fill, shape)
         return [[buffer, *indices, self.index(lane)] for lane in range(stored.lanes)]
 
+    def input_slots(self, stored: Type, fill: Fill) -> Slots:
+        return self.slots(stored, fill)
+
+    def output_slots(self, stored: Type) -> Slots:
+        return self.slots(stored, SENTINEL_FILL)
+
     def load(self, type_: Type, fill: Fill, stored_as: str | None = None) -> Value:
         stored = type_.of(stored_as or stored_element(type_.element))
-        slots = self.slots(stored, fill._replace(element=type_.element))
+        slots = self.input_slots(stored, fill._replace(element=type_.element))
         value, *others = [self.value("memref.load", slot, slot[0].memref.element) for slot in slots]
         if value.type != stored:
             value = self.value("vector.broadcast", [value], stored)
@@ -129,7 +137,7 @@ class Emitter:
         stored = value.type.of("i64" if element == "index" else stored_element(element))
         if stored != value.type:
             value = self.value("arith.index_cast" if element == "index" else "arith.extui", [value], stored)
-        for lane, slot in enumerate(self.slots(stored, SENTINEL_FILL)):
+        for lane, slot in enumerate(self.output_slots(stored)):
             part = value
             if slot[0].memref.element != stored:
                 part = self.value("vector.extract", [value], stored.scalar, position=(lane,))

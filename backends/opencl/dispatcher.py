@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ..joining import DONT_INLINE, Extract, Kernel, Library
-from ..model import Binary, Triple
+from ..model import LARGEST_BATCH, Binary, Triple
 from ..nvvm.arguments import flatten
 from ..runtime import Call, Refused
 from ..spirv import ExecutionMode, Instruction, Op, StorageClass
@@ -12,7 +12,6 @@ from .sharing import share_built_ins
 
 SUBGROUP_SIZE = 8  # OpenCL has no fixed size: a kernel asks for one, and a driver that lacks it refuses
 
-_MOST_JOINED = 768
 _MOST_COOPERATIVE = 32
 # PoCL inlines a built-in of wider vectors than this wherever it is used. That takes memory, and stack to run.
 _WIDEST_BYTES, _MOST_WIDE = 32, 4
@@ -60,7 +59,7 @@ def size_of(library: Library, type: int) -> int:
 
 def groups(library: Library, members: list[Member]) -> Iterator[list[Member]]:
     """The members that can share a compilation."""
-    alike: dict[object, list[Member]] = {}
+    alike: dict[tuple[int, object], list[Member]] = {}
     for number, member in enumerate(members):
         kernel = member.kernel
         sizes = {mode[1:] for mode in kernel.modes if mode[0] == ExecutionMode.LocalSize}
@@ -69,10 +68,10 @@ def groups(library: Library, members: list[Member]) -> Iterator[list[Member]]:
             library.variables[variable] == StorageClass.Workgroup for variable in kernel.variables
         )
         # Subgroups take the driver's optimiser, and a kernel must be built in company as it is alone.
-        key = (_shared_modes(kernel), kernel.cooperative, kernel.subgroups, _most_joined(library, kernel))
-        alike.setdefault(number if alone else key, []).append(member)
-    for group in alike.values():
-        count = -(-len(group) // _most_joined(library, group[0].kernel))
+        key = (_shared_modes(kernel), kernel.cooperative, kernel.subgroups)
+        alike.setdefault((_most_joined(library, kernel), number if alone else key), []).append(member)
+    for (most, _), group in alike.items():
+        count = -(-len(group) // most)
         yield from (group[first::count] for first in range(count))
 
 
@@ -81,7 +80,7 @@ def _most_joined(library: Library, kernel: Kernel) -> int:
     types = {operands[0] for op, operands in code if op == Op.ExtInst}
     if any(library.globals[id].op == Op.TypeVector and size_of(library, id) > _WIDEST_BYTES for id in types):
         return _MOST_WIDE
-    return _MOST_COOPERATIVE if kernel.cooperative else _MOST_JOINED
+    return _MOST_COOPERATIVE if kernel.cooperative else LARGEST_BATCH
 
 
 def _shared_modes(kernel: Kernel) -> tuple[tuple[int, ...], ...]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..catalogue import ELEMENTWISE
 from ..catalogue.integers import wrap
-from ..emitting import Emitter, Launch
+from ..emitting import Emitter, Launch, Slots
 from ..features import Feature, coverage_bit
 from ..inputs import Fill, edges, number_width
 from ..ir import Block, Op, Value
@@ -76,6 +76,8 @@ class Builder(Emitter):
         self.loose: set[Value] = set()  # may be poison, or may differ between correct targets
         self.producer: dict[Value, str] = {}
         self.subject: Value | None = None  # the value that the current feature was chosen for
+        self.spent: dict[Type, list[Slots]] = {}  # inputs that have been read, and not yet overwritten
+        self.has_output = False
         self.depth = 0
         self.size = 0
         self.coverage: list[int] = []
@@ -101,6 +103,22 @@ class Builder(Emitter):
             if loose:
                 self.loose.add(result)
         return op
+
+    def input_slots(self, stored: Type, fill: Fill) -> Slots:
+        slots = super().input_slots(stored, fill)
+        if not (stored.shape or self.probing):
+            self.spent.setdefault(stored, []).append(slots)
+        return slots
+
+    def output_slots(self, stored: Type) -> Slots:
+        """Scalars overwrite spent inputs, since every stage pays for each argument.
+
+        The first output has a buffer of its own, where a wrong address cannot cancel that of a load.
+        """
+        if self.has_output and not self.depth and self.spent.get(stored):
+            return self.spent[stored].pop(0)
+        self.has_output = True
+        return super().output_slots(stored)
 
     def offer(self, *values: Value) -> None:
         """Make computed values available to later ops. Those that none uses are stored."""

@@ -7,6 +7,7 @@ from random import Random
 
 import numpy as np
 
+from ...backends.model import LARGEST_BATCH
 from ...backends.narrowing import runs
 from ...backends.pipelines import has_pass
 from ..triage.dossier import Record
@@ -17,11 +18,10 @@ from .replays import Replay, Reproducer
 from .selection import Selection
 from .setup import Setup
 from .surveying import Surveyor
-from .swarm import PASSES, Swarm
+from .swarm import MIXED_BATCH_SIZE, PASSES, Swarm
 from .tasks import Batch, Result, Survey, Triage
 from .workers import Task
 
-BATCH_SIZE = 768
 FIRST_BATCH_SIZE = 64  # doubles with each batch, so that a short run has results too
 SURVEYS_PER_BATCH = 6
 TRIAGE_SHARE = 0.5  # of a timed run's worker time, at the most
@@ -95,7 +95,9 @@ class Planner:
         if seconds <= 0 or (wanted <= 0 and not self.sweeps):
             return None
         probes_first = self.surveyor.unheard or (self.surveyor.pending and self.surveys_due)
-        size = int(min(wanted, max(8, seconds / self.kernel_seconds / 2), BATCH_SIZE))
+        # Batches shrink toward either limit, so that the workers finish together.
+        by_count = min(wanted, max(MIXED_BATCH_SIZE, wanted / 3))
+        size = int(min(by_count, max(8, seconds / self.kernel_seconds / 2), LARGEST_BATCH))
         return (None if self.sweeps or probes_first else self.next_batch(size)) or self.next_survey()
 
     def triage_allowance(self, so_far: bool = False) -> float:

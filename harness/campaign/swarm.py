@@ -152,7 +152,8 @@ class Swarm:
         isolate = faulty or rng.random() < ISOLATED_SHARE
         # A driver's time for a kernel grows with its lanes.
         lanes_over_four = max(1, max(feature.type.lanes for feature in features) // 4)
-        most = sys.maxsize if self.selection.is_scalar_arithmetic else MIXED_BATCH_SIZE // lanes_over_four
+        gains_by_size = self.selection.is_scalar_arithmetic and not isolate
+        most = sys.maxsize if gains_by_size else MIXED_BATCH_SIZE // lanes_over_four
         return Plan(profile, {lane: recipes[lane] for lane in lanes}, isolate, faulty, most)
 
     def base_support(self, lane: Lane) -> Support:

@@ -6,7 +6,7 @@ environment (full profile), and of the CUDA programming guide together with the 
 
 import math
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 from typing import NamedTuple
 
 from ...backends.model import Target
@@ -205,7 +205,7 @@ class Semantics:
     preserves: frozenset[str] = frozenset()
     truncates: frozenset[str] = frozenset()
 
-    @property
+    @cached_property
     def strict(self) -> bool:
         return SPECIFICATIONS[self.path].strict
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from ...generators.catalogue import ELEMENTWISE
 from ...generators.ir import Op, Value
-from ...generators.types import MemRef, Type
+from ...generators.types import Type
 from .accuracy import EXACT_OPS
 from .floats import SEES_ZERO_SIGN
 from .formats import FORMATS, Format
@@ -28,7 +28,7 @@ def float_ancestors(machine: Machine, value: Value) -> Iterator[Op]:
         op = machine.producers.get(value)
         if op is None and value in machine.kernel.args:
             continue
-        if op is None or op.regions or op.name == "func.call" or reads_own_store(machine, op):
+        if op is None or op.regions or op.name == "func.call" or op in machine.rereads:
             yield from filter(computes_float, machine.kernel.walk())
             return
         if computes_float(op):
@@ -42,12 +42,6 @@ def computes_float(op: Op) -> bool:
     return (
         op.name in ELEMENTWISE or op.name in ("vector.fma", "vector.reduction")
     ) and op.result.type.is_float
-
-
-def reads_own_store(machine: Machine, op: Op) -> bool:
-    """Whether a load may be replaced by a value that the kernel stored."""
-    view = machine.environment.get(op.operands[0]) if op.operands else None
-    return view is not None and isinstance(op.operands[0].any_type, MemRef) and view.buffer.changed
 
 
 def with_flag(machine: Machine, value: Value, flag: str) -> list[Op]:

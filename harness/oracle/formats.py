@@ -52,10 +52,10 @@ class Format:
 
     def confine(self, x: Array, to_minus_infinity: bool, to_infinity: bool) -> Array:
         """Takes finite values past the largest to infinity, or back to the largest."""
-        beyond = abs(x) > self.largest
+        beyond = (abs(x) > self.largest) & np.isfinite(x)
         if np.count_nonzero(beyond):
             below, above = (np.inf if away else self.largest for away in (to_minus_infinity, to_infinity))
-            x = np.where(beyond & np.isfinite(x), np.where(x < 0, -below, above), x)
+            x = np.where(beyond, np.where(x < 0, -below, above), x)
         return x.astype(np.float64, copy=False)
 
 

@@ -52,6 +52,7 @@ class Machine:
         self.lifetimes: dict[Block, dict[Op, list[Value]]] = {}
         self.trip, self.trips = trip, Counter[Block]()
         self.on_trip: dict[Value, Any] = {}  # what each block's values held on its run of that number
+        self.rereads: set[Op] = set()  # loads that a compiler may replace by a value that the kernel stored
         self.work = 0
         self.calls: list[Block] = []
 

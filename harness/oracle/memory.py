@@ -115,6 +115,8 @@ def note_access(
 
 def read(machine: Machine, op: Op, view: View, addresses: Array, mask: Array | None = None) -> Values:
     buffer, live = view.buffer, live_lanes(machine, addresses, mask)
+    if buffer.changed:
+        machine.rereads.add(op)
     if machine.finds_races:
         note_access(machine, op, view, "reads", addresses, live)
     if live is not None:

@@ -21,7 +21,7 @@ class Values:
     and `nan` is None, which is what the fast paths look for. Only a buffer changes its arrays in place.
     """
 
-    __slots__ = ("high", "ideal", "low", "nan", "poison")
+    __slots__ = ("exact", "high", "ideal", "low", "nan", "poison")
 
     def __init__(
         self,
@@ -36,10 +36,7 @@ class Values:
         self.high = ideal if high is None else high
         self.nan = np.isnan(ideal) if nan is None and low is not None else nan
         self.poison = poison
-
-    @property
-    def exact(self) -> bool:
-        return self.nan is None
+        self.exact = self.nan is None
 
     @property
     def is_float(self) -> bool:
@@ -185,7 +182,9 @@ def reach_zero(values: Values, from_above: Array, from_below: Array) -> Values:
     """Stretches lanes at either side of zero over both zeros."""
     if not (some(from_above) or some(from_below)):
         return values
-    return values.between(np.where(from_above, -0.0, values.low), np.where(from_below, 0.0, values.high))
+    low, high = values.low.copy(), values.high.copy()
+    low[from_above], high[from_below] = -0.0, 0.0  # quicker than `where`
+    return values.between(low, high)
 
 
 def either_zero(values: Values) -> Values:
@@ -195,6 +194,9 @@ def either_zero(values: Values) -> Values:
 def flushed(values: Values, tiny: float) -> Values:
     """Lets what is smaller than `tiny` become a zero of either sign."""
     low, high = values.low, values.high
+    if values.exact:
+        small = abs(low) < tiny
+        return reach_zero(values, small & (low > 0), small & (low < 0))
     return reach_zero(
         values, (low < tiny) & (low >= 0) & (high > 0), (high > -tiny) & (high <= 0) & (low < 0)
     )
