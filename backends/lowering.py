@@ -48,6 +48,14 @@ def lower(
     return [item.result for item in items]
 
 
+def converted(toolchain: Toolchain, recipe: Recipe, target: Target, program: Program) -> Lowered:
+    """The trace of one program as far as mlir-opt takes it."""
+    lowering = lowering_class(recipe)(toolchain, recipe, target, trace=True)
+    items = _items(lowering, [program])
+    _convert(lowering, _run_pre_passes(lowering, items))
+    return items[0].result
+
+
 def after_pre_passes(
     toolchain: Toolchain, recipe: Recipe, target: Target, programs: Sequence[Program]
 ) -> list[str | None]:

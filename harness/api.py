@@ -25,9 +25,10 @@ from ..generators.printing import print_module
 from ..generators.strategies import kernels as drawing
 from ..generators.strategies.builder import Profile
 from ..generators.types import Array
+from .campaign.mixes import SUBGROUP_OPS
 from .campaign.selection import Selection
 from .campaign.setup import Choices, Setup, set_up
-from .campaign.swarm import GUARD_OPS, SUBGROUP_OPS
+from .campaign.swarm import GUARD_OPS
 from .campaign.workers import Tools
 from .cases import Case
 from .outcomes import Fault, Outcome

@@ -30,6 +30,7 @@ class Profile:
     supported: frozenset[Feature]  # all that guards may add
     subgroup_size: int = 32
     sizes: tuple[int, int] = (12, 22)  # fewest and most computing ops to aim for
+    idiom_percent: int = 30  # of a kernel's steps
     covered: bytes = b""  # one bit for each features.coverage_bit
     flags: frozenset[str] = field(default_factory=frozenset)  # ops whose flags every path takes
 

@@ -20,7 +20,6 @@ from .matrices import MATRIX_OPS, draw_matmul, matrix_launch
 
 MAX_DEPTH = 2
 TAP_PERCENT = {True: 50, False: 15}  # by whether the value is a float: only float sets widen along a chain
-IDIOM_PERCENT = 30
 PROBE_LAUNCH = Launch((16, 1, 1), (64, 1, 1))  # room for every pair of edge values
 ENTROPY_BYTES = 8192
 KERNELS_PER_EXAMPLE = 4  # Hypothesis takes nearly as long to start an example as we take to draw a kernel
@@ -56,7 +55,7 @@ def step(b: Builder) -> None:
     feature = b.pick(options or b.profile.features)
     if options and b.subject and b.is_covered(feature, b.subject):
         feature = b.pick(options)
-    if not (b.chance(IDIOM_PERCENT) and idiom(b, feature.type)) and fits(b, feature):
+    if not (b.chance(b.profile.idiom_percent) and idiom(b, feature.type)) and fits(b, feature):
         draw_feature(b, feature)
     b.subject = None
     latest = b.pool[-1] if b.pool else None

@@ -14,8 +14,8 @@ from ...generators import arrays
 from ...reports.model import Finding
 from ..bench import Bench
 from ..campaign.ledger import Ledger
+from ..campaign.mixes import SUBGROUP_OPS
 from ..campaign.replays import Reproducer, cases_of, replay
-from ..campaign.swarm import SUBGROUP_OPS
 from ..campaign.tasks import Result
 from ..cases import Case, computing_ops
 from ..oracle.judge import judge

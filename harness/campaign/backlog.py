@@ -6,12 +6,17 @@ from ...generators.features import Feature
 from ...generators.types import Type
 from ..outcomes import Lane
 from ..triage.sightings import Conclusion, Sighting
+from ..triage.steering import Lesson, explains
 
 
 def carriage_keys(sighting: Sighting) -> list[tuple[Lane, str, str, Type]]:
     feature = sighting.feature
     types = [feature.type.of(element) for element in feature.elements] if feature else []
     return [(sighting.lane, sighting.recipe.variant, sighting.fault.stage, type_) for type_ in types]
+
+
+def chain_keys(sighting: Sighting) -> list[object]:
+    return [(sighting.recipe, sighting.fault.op)] if sighting.chain else []
 
 
 class Backlog:
@@ -49,15 +54,32 @@ class Backlog:
             self.by_probe.setdefault((sighting.lane, sighting.feature), name)
         return settled
 
+    def settle_chains(self, lessons: dict[str, list[Lesson]]) -> list[Conclusion]:
+        """Removes the wrong values that came by a chain of ops that is on file, by the finding's id."""
+        settled: list[Conclusion] = []
+        for sighting in [one for one in self.waiting if one.chain]:
+            for name, some in lessons.items():
+                if any(explains(lesson, sighting.recipe, sighting.chain) for lesson in some):
+                    settled.append(Conclusion(name, sighting.count, [], []))
+                    self.waiting.remove(sighting)
+                    break
+        return settled
+
     def take(self, most: int) -> list[Sighting]:
-        """The oldest, with others of its lane, as those share batches."""
+        """The oldest, with others of its lane, as those share batches.
+
+        Probes go first and by themselves, since a random kernel takes several times as many rounds.
+        """
+        probes = [sighting for sighting in self.waiting if sighting.feature]
+        return self.take_from(probes, most) or self.take_from(self.waiting, most)
+
+    def take_from(self, waiting: list[Sighting], most: int) -> list[Sighting]:
         busy = {key for sighting in self.in_triage for key in self.answers_for(sighting)}
         taken: list[Sighting] = []
-        for sighting in self.waiting:
+        for sighting in waiting:
             shares = not taken or (taken[0].lane == sighting.lane and len(taken) < most)
-            if shares and (
-                sighting.is_carrier or busy.isdisjoint([*sighting.aliases, *carriage_keys(sighting)])
-            ):
+            awaited = [*sighting.aliases, *carriage_keys(sighting), *chain_keys(sighting)]
+            if shares and (sighting.is_carrier or busy.isdisjoint(awaited)):
                 taken.append(sighting)
                 busy.update(self.answers_for(sighting))
         self.waiting = [sighting for sighting in self.waiting if sighting not in taken]
@@ -66,7 +88,8 @@ class Backlog:
 
     @staticmethod
     def answers_for(sighting: Sighting) -> list[object]:
-        return [*sighting.aliases[:1], *(carriage_keys(sighting) if sighting.is_carrier else [])]
+        carriage = carriage_keys(sighting) if sighting.is_carrier else []
+        return [*sighting.aliases[:1], *carriage, *chain_keys(sighting)]
 
     def finish(self, sightings: list[Sighting], conclusions: list[Conclusion]) -> None:
         self.in_triage = [sighting for sighting in self.in_triage if sighting not in sightings]

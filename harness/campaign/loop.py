@@ -24,7 +24,7 @@ def window(planner: Planner, issued: int) -> int:
     Without a clock that depends on the count of tasks alone, and results are taken in order. Then any number
     of workers plans the same tasks.
     """
-    return min(32, 4 + issued // 16) if planner.budget.seconds is None else planner.slots
+    return min(32, 4 + issued // 4) if planner.budget.seconds is None else planner.slots
 
 
 def run_campaign(planner: Planner, executor: Executor, slots: int) -> None:

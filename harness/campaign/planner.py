@@ -9,7 +9,8 @@ import numpy as np
 
 from ...backends.model import LARGEST_BATCH
 from ...backends.narrowing import runs
-from ...backends.pipelines import has_pass
+from ...backends.toolchain_passes import known_passes
+from ..outcomes import VALUE_KINDS
 from ..triage.dossier import Record
 from .backlog import Backlog
 from .ledger import Ledger
@@ -23,7 +24,7 @@ from .tasks import Batch, Result, Survey, Triage
 from .workers import Task
 
 FIRST_BATCH_SIZE = 64  # doubles with each batch, so that a short run has results too
-SURVEYS_PER_BATCH = 6
+SURVEYS_PER_BATCH = 3
 TRIAGE_SHARE = 0.5  # of a timed run's worker time, at the most
 REDUCE_SECONDS = 90  # for one task of a timed run
 TRIAGE_SIZE = 16
@@ -56,8 +57,7 @@ class Planner:
         own_passes = setup.choices.pre_passes is not None or any(
             recipe.pipeline or recipe.transform for recipe in setup.recipes.values()
         )
-        drawn = () if own_passes or self.sweeps else PASSES
-        passes = [name for name in drawn if has_pass(setup.toolchain, name.partition("{")[0])]
+        passes = known_passes(setup.toolchain, () if own_passes or self.sweeps else PASSES)
         self.surveyor = Surveyor(setup, selection, passes, (ledger.run.seed or 0) if self.sweeps else None)
         self.swarm = Swarm(selection, setup.targets, setup.recipes, self.surveyor.supports, passes)
         self.planned = ledger.run.kernels
@@ -132,8 +132,8 @@ class Planner:
             if name in self.ledger.findings and self.ledger.findings[name].symptom not in self.tolerated
             for lesson in some
         ]
-        self.swarm.probing = bool(self.surveyor.queue and self.memory.batches)
-        plan = self.swarm.plan(Random(seed), lessons, first=not self.memory.batches)
+        first, probing = not self.memory.batches, bool(self.surveyor.queue)
+        plan = self.swarm.plan(Random(seed), lessons, first, probing)
         if plan is None:
             return None
         size = min(most, FIRST_BATCH_SIZE << min(self.memory.batches, 8), plan.most_kernels)
@@ -167,5 +167,11 @@ class Planner:
                 self.ledger.file(self.kept.pop(name))
             elif not fails and any(entry.id == name for entry in self.ledger.baseline.entries):
                 self.ledger.run.stale.append(name)
-        for conclusion in self.backlog.settle(self.ledger.findings):
+        findings = self.ledger.findings
+        wrong_values = {
+            name: lessons
+            for name, lessons in self.memory.lessons.items()
+            if name in findings and findings[name].kind in VALUE_KINDS
+        }
+        for conclusion in self.backlog.settle(findings) + self.backlog.settle_chains(wrong_values):
             self.ledger.conclude(conclusion)

@@ -10,7 +10,7 @@ from ...backends.model import BadRequest
 from ...generators.catalogue import ELEMENTWISE
 from ...generators.catalogue.structure import ID_OPS, SUBGROUP_ID_OPS
 from ...generators.features import ELEMENTS, LANES, Feature
-from ...generators.probes import carrier, probes_of, rank, variant_probes_of, with_flags
+from ...generators.probes import COMMON_LANES, carrier, probes_of, rank, variant_probes_of, with_flags
 from ...generators.strategies.language import CONSTRUCTS, features_on
 from ...generators.strategies.matrices import MATRIX_OPS
 from ...generators.types import WIDTHS, Type
@@ -18,7 +18,9 @@ from ...generators.types import WIDTHS, Type
 OPS = tuple(dict.fromkeys((*ELEMENTWISE, *CONSTRUCTS, *MATRIX_OPS)))
 # These move data or name work-items. They are drawn only by default or by name, and cannot be ruled out.
 PLUMBING = ("memref.load", "memref.store", "arith.constant", *ID_OPS, *SUBGROUP_ID_OPS)
-COMMON_TYPES = 3  # the first of probes.PREFERENCE
+COMMON_ELEMENTS = ("i32", "f32", "index")
+# One of each other class that lowerings treat apart. The rest of a class mostly fails as its first does.
+TYPICAL_ELEMENTS = (*COMMON_ELEMENTS, "i1", "i8", "i64", "i4", "f16")
 
 
 def items_of(text: str) -> list[str]:
@@ -53,15 +55,22 @@ def parse_type(text: str) -> Type:
 
 
 def survey_order(probe: Feature) -> tuple[object, ...]:
-    """Common types first, and of their ops the elementwise. Like probes fail alike, so they stay together.
+    """Breadth first: common types, a type of each other class, the commonest vectors, and then the rest.
 
-    Whether a type works at all is asked early, as that tells how much its other probes are worth.
+    Whether a type works at all is asked early, as that tells how much its other probes are worth. Like probes
+    fail alike, so they stay together.
     """
-    is_vector, rarest, *_ = order = rank(probe)
-    stage = 2 if is_vector else int(rarest >= COMMON_TYPES)
-    if stage and probe == carrier(probe.type):
-        return stage - 1, 1, (), "", order
-    return stage, 2 * (probe.op not in ELEMENTWISE), order[1:] if stage else (), probe.op, order
+    order, structural, elements = rank(probe), probe.op not in ELEMENTWISE, set(probe.elements)
+    common, scalar = elements <= set(COMMON_ELEMENTS), not probe.type.shape
+    if scalar and common:
+        return 0, 2 * structural, probe.op, order
+    if probe == carrier(probe.type):
+        return (0, 1, "", order) if scalar else (2, 0, "", order)
+    if scalar and elements <= set(TYPICAL_ELEMENTS):
+        return 1, max(map(TYPICAL_ELEMENTS.index, elements)), probe.op, order
+    if common and (elements == {"i32"} if structural else probe.type.lanes == COMMON_LANES):
+        return 2, 2 - structural, probe.op, order
+    return 3, not scalar, structural, order[1:], probe.op
 
 
 @dataclass(frozen=True)

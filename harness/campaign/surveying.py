@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import astuple, replace
-from itertools import zip_longest
+from itertools import filterfalse, zip_longest
 
 from ...backends.model import Recipe
 from ...backends.narrowing import runs
@@ -16,10 +16,11 @@ from ..outcomes import Lane
 from .selection import Selection
 from .setup import Setup
 from .support import Support
-from .swarm import VARIANT_WEIGHTS
+from .swarm import REWRITING_VARIANTS
 from .tasks import Survey
 
 SURVEY_SIZE = 180
+COMMON_SURVEYS = 3  # of each lane, which hold the probes of the common types
 EXPANDING_PASSES = ("arith-expand", "math-expand-ops")  # they rewrite lone ops, so probes can test them
 
 Pending = tuple[Lane, Recipe, list[Feature]]
@@ -29,10 +30,15 @@ def in_turn(queues: Sequence[Sequence[Pending]]) -> Iterator[Pending]:
     return (pending for row in zip_longest(*queues) for pending in row if pending)
 
 
-class Surveyor:
-    """Scalars under each lane's own recipe come first, from the plainest on.
+def rewrites(pending: Pending) -> bool:
+    _, recipe, _ = pending
+    return recipe.variant in REWRITING_VARIANTS or recipe.pre_passes in EXPANDING_PASSES
 
-    Then come the recipes that rewrite code, since batches wait for those, then vectors, then other variants.
+
+class Surveyor:
+    """Each lane's own recipe comes first, and other variants last.
+
+    The recipes that rewrite code come as soon as the common types are done, since batches wait for them.
     """
 
     def __init__(
@@ -43,20 +49,16 @@ class Surveyor:
         self.lacking: dict[Lane, list[str]] = {lane: [] for lane in setup.lanes}  # variants
         own = list(in_turn([self.own_surveys(lane) for lane in setup.lanes]))
         self.unheard = {lane for lane, _, _ in own}  # no survey of these is in yet
-        others = in_turn([*map(self.variant_surveys, setup.lanes), self.pass_surveys(passes)])
-        self.queue = deque(sorted([*own, *others], key=self.turn_of))
+        others = list(in_turn([*map(self.variant_surveys, setup.lanes), self.pass_surveys(passes)]))
+        early = COMMON_SURVEYS * len(setup.lanes)
+        self.queue = deque(
+            [*own[:early], *filter(rewrites, others), *own[early:], *filterfalse(rewrites, others)]
+        )
         self.put_off: deque[Pending] = deque()
         recipes = [*setup.recipes.items(), *((lane, recipe) for lane, recipe, _ in self.queue)]
         self.supports = {
             key: Support(setup.toolchain, setup.targets[key[0]], key[1]) for key in dict.fromkeys(recipes)
         }
-
-    def turn_of(self, pending: Pending) -> int:
-        lane, recipe, features = pending
-        if recipe == self.setup.recipes[lane]:
-            has_scalars = any(not probe.type.shape for probe in self.selection.probes)
-            return 2 if has_scalars and features[0].type.shape else 0
-        return 1 if recipe.pre_passes or recipe.variant in VARIANT_WEIGHTS else 3
 
     def own_surveys(self, lane: Lane) -> list[Pending]:
         shapes = list(map(astuple, self.setup.targets[lane].matrices))

@@ -4,6 +4,7 @@ import atexit
 import contextlib
 import ctypes
 import gc
+import importlib
 import multiprocessing
 import multiprocessing.connection
 import os
@@ -75,6 +76,11 @@ def tune_interpreter() -> None:
     gc.set_threshold(2_000_000)
 
 
+def preload() -> None:
+    importlib.import_module(".tasks", __package__)
+    tune_interpreter()
+
+
 def retire() -> None:
     """Waits for the drivers to end, so that `time` counts their CPU time."""
     for bench in BENCHES.open.values():
@@ -120,6 +126,8 @@ def local_workers(jobs: int) -> Iterator[tuple[Executor, int]]:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     pool = ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"), become_worker)
     try:
+        for _ in range(jobs):  # the workers load their code while the main process opens the toolchain
+            pool.submit(preload)
         yield pool, jobs
     finally:
         workers = multiprocessing.active_children()

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from ...backends.drivers import intel_at_hand
-from ...backends.lowering import lower
+from ...backends.lowering import converted
 from ...backends.model import Launch, Lowered
 from ...backends.pipelines import passes
 from ...reports.model import Blame, Culprit
@@ -43,6 +43,8 @@ def blame(bench: Bench, failing: Failing, lanes: Sequence[Lane]) -> Blame:
         if failing.pass_at_fault:
             evidence.append("Their output means something else than their input, or nothing.")
         return Blame(culprit="mlir", component=", ".join(failing.pass_names), evidence=evidence)
+    if failing.pass_names and fault.is_value and not failing.reduced:
+        return Blame(evidence=["Reduction ended before it could tell the pre-passes from the lowering."])
     if fault.stage in TOOLS:
         culprit, component, evidence = TOOLS[fault.stage]
         return Blame(culprit=culprit, component=component, evidence=[evidence])
@@ -150,7 +152,7 @@ def first_pass(bench: Bench, failing: Failing, holds: Callable[[Lowered], bool])
 
     def holds_after(last: int) -> bool:
         start = replace(recipe, pipeline=",".join(names[: last + 1]))
-        return holds(lower(bench.toolchain, start, bench.target(outcome.lane), [program], trace=True)[0])
+        return holds(converted(bench.toolchain, start, bench.target(outcome.lane), program))
 
     name = names[bisect_left(range(len(names) - 1), True, key=holds_after)]
     return name.partition("{")[0].rpartition("(")[2].rstrip(")")

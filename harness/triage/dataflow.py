@@ -48,15 +48,35 @@ class Dataflow:
             op = queue.pop()
             more = self.sources(op) + ([self.parent[op]] if op in self.parent else [])
             for operand in op.operands:
-                if isinstance(operand.any_type, MemRef) and (
-                    writers := self.writers.get(self.storage(operand))
-                ):
+                if isinstance(operand.any_type, MemRef) and (writers := self.writers_before(op, operand)):
                     more += writers
                     if op.results:
                         more += [other for other in self.ops if other.name == "gpu.barrier"]
             queue += [other for other in more if other not in found]
             found.update(more)
         return found
+
+    def writers_before(self, op: Op, memref: Value) -> list[Op]:
+        """Those that a load may see, in this trip of a loop or in the next. All, for any other op."""
+        writers = self.writers.get(self.storage(memref), [])
+        if op.name != "memref.load":
+            return writers
+        return [writer for writer in writers if self.outer_place(writer) <= self.outer_place(op)]
+
+    def outer_place(self, op: Op) -> int:
+        return self.outer_place(self.parent[op]) if op in self.parent else self.order[op]
+
+    def links_into(self, store: Op) -> set[tuple[Op, Op]]:
+        """Each op on the way to a store, with its user. The way starts at values that are stored too."""
+        stored = {self.producer.get(op.operands[0]) for op in self.ops if op.name == "memref.store"}
+        queue = [op for op in [self.producer.get(store.operands[0])] if op]
+        links: set[tuple[Op, Op]] = set()
+        while queue:
+            user = queue.pop()
+            fresh = {(source, user) for source in self.sources(user)} - links
+            queue += [source for source, _ in fresh if source not in stored]
+            links |= fresh
+        return links
 
     def closure(self, ops: Iterable[Op]) -> set[Op]:
         """`ops` with those that no input can replace: makers of memrefs and matrices, and loop conditions."""

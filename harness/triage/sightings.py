@@ -20,7 +20,7 @@ from .failing import Failing
 from .identity import identity_of, own_identity
 from .reduction import same_fault
 from .rounds import reduce_together
-from .steering import Lesson, lesson_of
+from .steering import Lesson, chain_of, lesson_of
 
 
 @dataclass(eq=False)
@@ -35,6 +35,7 @@ class Sighting:
     count: int = 1
     feature: Feature | None = None  # if the case is a probe
     aliases: tuple[str, ...] = ()  # a probe's own id, and that which it would have at the plainest types
+    chain: frozenset[tuple[str, str]] = frozenset()  # the links that led to a random kernel's wrong value
     batch: Callable[[], list[Case]] | None = None  # makes the case's neighbours again
 
     @property
@@ -70,10 +71,12 @@ def sighting_of(bench: Bench, outcome: Outcome, fault: Fault, feature: Feature |
     plainest = identity._replace(
         needs=tuple(need for need in identity.needs if need not in failing.type_classes)
     )
-    aliases = (identity.id, plainest.id) if feature else ()
-    return Sighting(
-        outcome.case, outcome.lane, outcome.recipe, fault, draft, feature=feature, aliases=aliases
-    )
+    sighting = Sighting(outcome.case, outcome.lane, outcome.recipe, fault, draft, feature=feature)
+    if feature:
+        sighting.aliases = (identity.id, plainest.id)
+    else:
+        sighting.chain = chain_of(failing)
+    return sighting
 
 
 def as_drafted(sighting: Sighting) -> Conclusion:

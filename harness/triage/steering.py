@@ -9,8 +9,9 @@ from ...generators.catalogue import ELEMENTWISE
 from ...generators.features import Feature, feature_of
 from ...generators.ir import Kernel, Op
 from ..cases import ADDRESSING, computing_ops
+from .dataflow import Dataflow
 from .failing import TYPE_CLASSES, Failing
-from .identity import emulated_width, endless_loop, integer_ranges
+from .identity import emulated_width, endless_loop, integer_ranges, signless
 
 SPECIAL_SOURCES = {"constants": "arith.constant", "flags": "flags"}
 
@@ -99,6 +100,22 @@ def links_of(kernel: Kernel) -> list[tuple[str, str]]:
         if "flags" in op.attrs:
             links.append(("flags", op.name))
     return links
+
+
+def chain_of(failing: Failing) -> frozenset[tuple[str, str]]:
+    """The links between the last values that were right and the wrong one."""
+    mismatch, flow = failing.outcome.mismatch(failing.fault), Dataflow(failing.outcome.case.kernel)
+    links = flow.links_into(mismatch.store) if mismatch and mismatch.store else ()
+    return frozenset((signless(source.name), signless(user.name)) for source, user in links)
+
+
+def explains(lesson: Lesson, recipe: Recipe, chain: frozenset[tuple[str, str]]) -> bool:
+    """Whether a wrong value came by the lesson's ops. At other types or signs it would get the same id."""
+    if not (lesson.link and lesson.applies(recipe)):
+        return False
+    names = {name for link in chain for name in link}
+    has_ops = all(signless(trait.op) in names for trait in lesson.traits)
+    return has_ops and tuple(map(signless, lesson.link)) in chain
 
 
 def would_repeat(kernel: Kernel, lessons: list[Lesson]) -> list[Lesson]:
