@@ -128,11 +128,7 @@ class Device:
         in_copy = after_crash or (self._driver.forks and len(batch) >= _LARGE_BATCH)
         self._suspects = ()
         fresh = after_crash or self._worker.runs == 0
-        arena = Arena(batch, self._path)
-        weights = [_weight(launch) for launch in batch]
-        patience = Patience(self._patience * ((_HASTY_SHARE if self._hasty else 1) + sum(weights)))
-        if len(batch) > 1 or self._hasty:  # a stall convicts nothing for good here
-            patience = patience._replace(running=self._patience * (_RUNNING_SHARE + max(weights)))
+        arena, patience = Arena(batch, self._path), self._patience_with(batch)
         try:
             return arena.unpack(self._worker.run(batch[0].binary, arena.calls, arena.data, patience, in_copy))
         except Refused as refusal:
@@ -153,6 +149,13 @@ class Device:
             if fresh or len(batch) > 1 or lost.failure.kind == "hang":
                 return lost.failure
         return self._attempt(batch)
+
+    def _patience_with(self, batch: list[Launch]) -> Patience:
+        weights = [_weight(launch) for launch in batch]
+        silent = self._patience * ((_HASTY_SHARE if self._hasty else 1) + sum(weights))
+        if len(batch) == 1 and not self._hasty:  # only here does a stall convict for good
+            return Patience(silent)
+        return Patience(silent, running=self._patience * (_RUNNING_SHARE + max(weights)))
 
 
 def _weight(launch: Launch) -> float:

@@ -13,9 +13,8 @@ from .mlir_text import op_names, split_passes
 from .model import BadRequest, Param, Program, Recipe, Target
 from .stages import INDEX_CASTS, Lowering, index_width_of
 from .toolchain import Toolchain
-from .toolchain_passes import has_pass
 
-__all__ = ["VARIANTS", "check_recipe", "has_pass", "index_width", "passes", "variants"]
+__all__ = ["VARIANTS", "check_recipe", "index_width", "passes", "variants"]
 
 VARIANTS = {
     path: {name: variant.description for name, variant in lowering.variants.items()}

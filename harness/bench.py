@@ -8,7 +8,7 @@ from typing import Self
 from ..backends.devices import Device
 from ..backends.effort import at_most
 from ..backends.lowering import lower
-from ..backends.model import Launch, Lowered, Recipe, Target
+from ..backends.model import Launch, Recipe, Target
 from ..backends.narrowing import grouped
 from ..backends.pipelines import index_width
 from ..backends.toolchain import Toolchain
@@ -17,7 +17,7 @@ from ..generators.ir import Kernel
 from ..generators.types import I1, Type
 from .cases import Case
 from .oracle.judge import Semantics, semantics_of
-from .outcomes import Lane, Outcome, assess, is_invalid
+from .outcomes import Lane, Outcome, assess, is_invalid, run_again
 
 ALONE = "kernel"  # the name of a program that is tested by itself
 WIDE_VECTOR = re.compile(r"vector<(8|16)x")  # PoCL may take 250 MB more to compile one
@@ -109,8 +109,7 @@ class Bench:
             binary = replace(group[0][1].binary, other_way=True)
             executions = self.device(lane).run([replace(launch, binary=binary) for _, launch in group])
             for (outcome, _), execution in zip(group, executions):
-                second = Outcome(outcome.case, lane, outcome.recipe, Lowered(binary), execution)
-                assess(second, rules, {})
+                second = run_again(outcome, execution, rules)
                 if second.verdict and not second.has_wrong_value:
                     execution.remark = HOST_REMARK
                     outcome.execution, outcome.verdict = execution, second.verdict

@@ -124,3 +124,10 @@ def assess(outcome: Outcome, target: Target, cases: dict[str, Case], measure: bo
             if execution.stray:
                 message = f"a store outside argument {', '.join(map(str, execution.stray))}"
                 outcome.faults.append(Fault("wrong-result", "", "out of bounds", "", message))
+
+
+def run_again(outcome: Outcome, execution: Execution, rules: Target) -> Outcome:
+    """What comes of another execution of the outcome's binary, apart from what its lowering showed."""
+    again = Outcome(outcome.case, outcome.lane, outcome.recipe, Lowered(outcome.lowered.binary), execution)
+    assess(again, rules, {})
+    return again

@@ -10,7 +10,7 @@ from ...backends.model import Launch, Lowered
 from ...backends.pipelines import passes
 from ...reports.model import Blame, Culprit
 from ..bench import ALONE, Bench
-from ..outcomes import Lane, Outcome, assess
+from ..outcomes import Lane, run_again
 from ..patterns import computing_parts
 from .failing import Failing
 
@@ -122,8 +122,7 @@ def fails_on(bench: Bench, failing: Failing, lane: Lane, other_way: bool = False
     binary, rules = replace(original.lowered.binary, other_way=other_way), bench.target(original.lane)
     launch = Launch(binary, original.case.program(ALONE), original.case.inputs)
     (execution,) = bench.device(lane).run([launch])
-    outcome = Outcome(original.case, lane, original.recipe, Lowered(binary), execution)
-    assess(outcome, rules, {})
+    outcome = run_again(original, execution, rules)
     bench.doubt_host(lane, [(outcome, launch)], rules)
     if outcome.verdict is None and not outcome.fault_like(failing.fault):
         return None

@@ -13,8 +13,9 @@ from gpudiff.backends.mlir_opt import MalformedProgram
 from gpudiff.backends.mlir_text import op_names, split_passes
 from gpudiff.backends.model import PATHS, BadRequest, Param, Program, Recipe, Target
 from gpudiff.backends.nvvm.lowering import NvvmLowering
-from gpudiff.backends.pipelines import VARIANTS, check_recipe, has_pass, index_width, passes, variants
+from gpudiff.backends.pipelines import VARIANTS, check_recipe, index_width, passes, variants
 from gpudiff.backends.toolchain import libdevice, obtainable_releases, open_toolchain
+from gpudiff.backends.toolchain_passes import has_pass, known_passes
 
 ELEMENTS = frozenset({"i8", "i16", "i64", "f64"})
 TARGETS = {
@@ -338,3 +339,5 @@ def test_pipeline_text(toolchain):
     assert index_width(Recipe("vulkan", pipeline="convert-gpu-to-spirv{use-64bit-index}")) == 64
     assert has_pass(toolchain, "cse")
     assert not has_pass(toolchain, "no-such-pass")
+    asked = ["no-such-pass", "cse", "canonicalize{top-down=true}", "cse{no-such-option=1}", "sccp"]
+    assert known_passes(toolchain, asked) == ["cse", "canonicalize{top-down=true}", "sccp"]

@@ -97,6 +97,20 @@ def test_a_seed_fixes_the_kernels_and_their_inputs(way):
     assert texts("a") == texts("a") != texts("b")
 
 
+def test_spent_inputs_are_overwritten_once_but_never_by_the_first_store():
+    overwritten = 0
+    for one in draw_batch(
+        profile_of([f for f in features_on(("i32", "f32"), 0) if f.op in ELEMENTWISE]), "a", 40
+    ):
+        loads, stores = (
+            [op for op in one.kernel.walk() if op.name == name] for name in ("memref.load", "memref.store")
+        )
+        read, written = {op.operands[0] for op in loads}, [op.operands[1] for op in stores]
+        assert written[0] not in read and len(set(written)) == len(written)
+        overwritten += len(read.intersection(written))
+    assert overwritten > 40
+
+
 def test_drawing_does_not_keep_earlier_profiles_alive():
     references = []
     for element in ("i8", "i16", "i32", "i64"):

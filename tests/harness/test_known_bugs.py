@@ -4,8 +4,9 @@ from pathlib import Path
 import pytest
 
 from gpudiff.backends.model import Recipe
-from gpudiff.backends.pipelines import has_pass, variants
+from gpudiff.backends.pipelines import variants
 from gpudiff.backends.toolchain import obtainable_releases, open_toolchain
+from gpudiff.backends.toolchain_passes import has_pass
 from gpudiff.harness import checking
 from gpudiff.harness.bench import Bench
 from gpudiff.harness.campaign.ledger import Ledger

@@ -251,6 +251,17 @@ def test_a_stored_product_may_still_be_fused(flags, fuses):
     assert (not symptoms(subject, arrays(tap=x * x, outf=x.astype(float) ** 2 - 1, x=x), x)) == fuses
 
 
+@pytest.mark.parametrize(("place", "fuses"), [("before", True), ("after", False)])
+def test_a_load_hides_a_product_only_if_that_was_stored_before_it(place, fuses):
+    store, load = "tap %p", f"%old = memref.load %tap[%i] : {FLOATS}"
+    subject = kernel(f"""%p = arith.mulf %x, %x fastmath<contract> : f32
+        {f"{store}; {load}" if place == "before" else f"{load}; {store}"}
+        %one = arith.constant 1.0 : f32; %r = arith.subf %old, %one fastmath<contract> : f32; putf %r""")
+    x = np.full(8, 1 + 2**-12, np.float32)
+    fused = arrays(tap=x * x, outf=x.astype(float) ** 2 - 1, x=x)
+    assert (not judge(subject, arrays(tap=x * x, x=x), fused, TARGET).mismatches) == fuses
+
+
 def test_a_select_flushes_only_as_part_of_a_comparison():
     flushing, inputs = (
         Semantics("opencl", flushes=frozenset({"f32"})),

@@ -1,22 +1,26 @@
 """The order of a campaign's work, and its bench."""
 
-from dataclasses import replace
 from random import Random
 
 import psutil
 import pytest
 
-from gpudiff.backends.model import Failure, Launch, Recipe
+from gpudiff.backends.model import LARGEST_BATCH, Failure, Launch, Recipe
 from gpudiff.backends.toolchain import open_toolchain
 from gpudiff.generators.features import Feature
 from gpudiff.generators.types import Type
 from gpudiff.harness.bench import ALONE, Bench
+from gpudiff.harness.campaign.ledger import Ledger
+from gpudiff.harness.campaign.memory import Memory
+from gpudiff.harness.campaign.planner import Budget, Planner
 from gpudiff.harness.campaign.selection import Selection
 from gpudiff.harness.campaign.setup import Choices, set_up
 from gpudiff.harness.campaign.surveying import Surveyor
-from gpudiff.harness.campaign.swarm import PASSES, Swarm
+from gpudiff.harness.campaign.swarm import MIXED_BATCH_SIZE
 from gpudiff.harness.outcomes import Fault, Lane
 from gpudiff.harness.triage.canonical import probe_case
+from gpudiff.reports.baseline import Baseline
+from gpudiff.reports.terminal import Progress
 
 
 @pytest.fixture(scope="module")
@@ -26,15 +30,22 @@ def setup():
         yield setup
 
 
-def test_rewriting_recipes_are_probed_between_scalars_and_vectors(setup):
-    queue = Surveyor(setup, Selection.parse(None, None), ["arith-expand"], None).queue
-    kinds = [
-        recipe.pre_passes or (recipe.variant, recipe.variant == "default" and bool(features[0].type.shape))
-        for _, recipe, features in queue
-    ]
-    first, *rewriting, vectors = list(dict.fromkeys(kinds))[:4]
-    assert (first, vectors) == (("default", False), ("default", True))
-    assert set(rewriting) == {"arith-expand", ("canonicalize", False)}
+def test_rewriting_recipes_are_probed_once_the_common_types_are(setup):
+    queue = list(Surveyor(setup, Selection.parse(None, None), ["arith-expand"], None).queue)
+    own = [recipe == Recipe("vulkan") for _, recipe, _ in queue]
+    first = own.index(False)
+    assert {recipe.pre_passes or recipe.variant for _, recipe, _ in queue[first : first + 2]} == {
+        "arith-expand",
+        "canonicalize",
+    }
+    later = [probe for _, recipe, probes in queue[first:] if recipe == Recipe("vulkan") for probe in probes]
+    assert later and all(probe.type.shape or set(probe.elements) - {"i32", "f32", "index"} for probe in later)
+
+
+def test_each_class_of_types_is_probed_before_a_second_type_of_any():
+    types = [str(probe.type) for probe in Selection.parse("arith.subi,arith.subf", None).probes]
+    firsts, seconds = ("i1", "i8", "i4", "f16", "vector<4xi32>"), ("i16", "i7", "bf16", "vector<8xi32>")
+    assert max(map(types.index, firsts)) < min(map(types.index, seconds))
 
 
 def test_a_selection_of_vectors_alone_starts_with_its_own_recipe(setup):
@@ -42,10 +53,37 @@ def test_a_selection_of_vectors_alone_starts_with_its_own_recipe(setup):
     assert queue[0][1].variant == "default"
 
 
-def test_batches_have_passes_while_probes_test_the_plain_conversions():
-    swarm = Swarm(Selection.parse("arith.addi", "i32"), {}, {}, {}, PASSES)
-    assert not all(swarm.draw_passes(Random(seed)) for seed in range(50))
-    assert all(replace(swarm, probing=True).draw_passes(Random(seed)) for seed in range(50))
+@pytest.fixture
+def planner(setup, tmp_path):
+    """For a few integer ops, once they have been probed."""
+
+    def probed(budget):
+        ledger = Ledger(setup.new_run("fuzz"), tmp_path, setup.lanes, Baseline(), Progress())
+        selection = Selection.parse("arith.addi,arith.muli,arith.trunci,arith.extsi", "i32,i64")
+        planner = Planner(setup, selection, ledger, Memory(batches=8), budget, "1")
+        while survey := planner.next_survey():
+            planner.absorb(survey, survey.perform(setup.bench))
+        return planner
+
+    return probed
+
+
+def test_most_batches_hunt_rewrites_while_probes_test_the_plain_conversions(planner):
+    swarm, hunts = planner(Budget(kernels=1)).swarm, {}
+    for probing in (True, False):
+        plans = [swarm.plan(Random(seed), [], False, probing) for seed in range(60)]
+        hunts[probing] = [plan for plan in plans if plan.profile.idiom_percent > 50]
+    assert len(hunts[True]) > 40 and 0 < len(hunts[False]) < 20
+    recipes = [recipe for plan in hunts[True] for recipe in plan.recipes.values()]
+    assert {(recipe.variant, bool(recipe.pre_passes)) for recipe in recipes} == {
+        ("default", True),
+        ("canonicalize", False),
+    }
+
+
+def test_the_last_batches_of_a_run_are_small(planner):
+    sizes = [batch.size for batch in iter(planner(Budget(kernels=9000)).next_task, None)]
+    assert sum(sizes) == 9000 and max(sizes) == LARGEST_BATCH and max(sizes[-3:]) <= MIXED_BATCH_SIZE
 
 
 @pytest.mark.parametrize(("lanes", "drivers"), [(4, 2), (16, 1)])
