@@ -44,6 +44,7 @@ class Kernel:
     modes: tuple[tuple[int, ...], ...]  # each an execution mode and its arguments
     functions: set[int] = field(default_factory=set)
     variables: set[int] = field(default_factory=set)
+    indexed: set[int] = field(default_factory=set)  # ids that are used other than by a load of the whole
     barriers: bool = False
     subgroups: bool = False
     matrices: bool = False
@@ -96,7 +97,7 @@ class Library:
             raise Refused("the module has no entry point for the kernel")
         entry = self._entries[name]
         kernel = Kernel(entry, tuple(sorted(self._modes.get(entry.operands[1], ()))))
-        named: set[int] = set()
+        loaded: set[int] = set()
         pending = [kernel.function]
         while pending:
             function = pending.pop()
@@ -105,7 +106,7 @@ class Library:
             kernel.functions.add(function)
             for op, operands in self.functions[function]:
                 if op in _POINTER_OPERANDS:
-                    named.update(operands[_POINTER_OPERANDS[op]])
+                    (loaded if op == Op.Load else kernel.indexed).update(operands[_POINTER_OPERANDS[op]])
                     if op == Op.FunctionCall and operands[2] not in kernel.functions:
                         pending.append(operands[2])
                 elif op in _SUBGROUP_OPS:
@@ -113,7 +114,7 @@ class Library:
                     kernel.matrices |= op in _MATRIX_OPS
                 elif op == Op.ControlBarrier:
                     kernel.barriers = True
-        accessed = named & self.variables.keys()
+        accessed = (loaded | kernel.indexed) & self.variables.keys()
         builtins = (self.decoration(variable, spirv.Decoration.BuiltIn) for variable in accessed)
         kernel.subgroups |= any(builtin in _SUBGROUP_BUILTINS for builtin in builtins)
         interface = entry.operands[2 + spirv.decode_string(entry.operands[2:])[1] :]

@@ -66,7 +66,9 @@ class Op(IntEnum):
     FAdd = 129
     FSub = 131
     FMul = 133
+    UDiv = 134
     FDiv = 136
+    UMod = 137
     FRem = 140
     FMod = 141
     VectorTimesScalar = 142
@@ -112,6 +114,15 @@ class Decoration(IntEnum):
     Offset = 35
     LinkageAttributes = 41
     NoContraction = 42
+
+
+class BuiltIn(IntEnum):
+    NumWorkgroups = 24
+    WorkgroupSize = 25
+    WorkgroupId = 26
+    LocalInvocationId = 27
+    GlobalInvocationId = 28
+    LocalInvocationIndex = 29
 
 
 class ExecutionMode(IntEnum):

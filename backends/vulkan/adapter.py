@@ -124,14 +124,15 @@ class Adapter:
         ]
         vk.lib.vkGetPhysicalDeviceProperties2(handle, _chain(self._properties[: 1 + self._version[1]]))
         core, v11, v12, v13 = self._properties
-        limits = core.properties.limits
+        limits, on_cpu = core.properties.limits, core.properties.deviceType == vk.VK_PHYSICAL_DEVICE_TYPE_CPU
         self.limits = Limits(
             min(limits.maxPerStageDescriptorStorageBuffers, limits.maxDescriptorSetStorageBuffers),
             limits.maxComputeSharedMemorySize,
             tuple(limits.maxComputeWorkGroupSize),
             limits.maxComputeWorkGroupInvocations,
             tuple(limits.maxComputeWorkGroupCount),
-            _MOST_JOINED if core.properties.deviceType == vk.VK_PHYSICAL_DEVICE_TYPE_CPU else 1,
+            kernels=_MOST_JOINED if on_cpu else 1,
+            spreads=on_cpu,
         )
         self.largest_binding: int = limits.maxStorageBufferRange
         self.subgroup_size: int = v11.subgroupSize

@@ -15,7 +15,7 @@ import numpy as np
 from ..joining import Library, open_library
 from ..model import Array, Binary, Target
 from ..runtime import Call, Refused, extents
-from ..spirv import Decoration, Op, StorageClass
+from ..spirv import BuiltIn, Decoration, Op, StorageClass
 from .instructions import ATOMIC, CORE, GLSL, WIDENING
 from .shader import Member, bind
 from .values import Pointer, Type, allocate, junk, lanewise, load, signed, store
@@ -78,13 +78,15 @@ class _Machine:
         for group in _points(grid):
             self._initialise(member, StorageClass.Workgroup, {})
             for index, local in enumerate(_points(block)):
-                builtins = {
-                    24: grid,  # NumWorkgroups
-                    25: block,  # WorkgroupSize
-                    26: group,  # WorkgroupId
-                    27: local,  # LocalInvocationId
-                    28: [first * size + item for first, size, item in zip(group, block, local)],
-                    29: index,  # LocalInvocationIndex
+                builtins: dict[int, Any] = {
+                    BuiltIn.NumWorkgroups: grid,
+                    BuiltIn.WorkgroupSize: block,
+                    BuiltIn.WorkgroupId: group,
+                    BuiltIn.LocalInvocationId: local,
+                    BuiltIn.GlobalInvocationId: [
+                        at * size + item for at, size, item in zip(group, block, local)
+                    ],
+                    BuiltIn.LocalInvocationIndex: index,
                 }
                 self._initialise(member, StorageClass.Input, builtins)
                 self._initialise(member, StorageClass.Private, {})

@@ -9,6 +9,7 @@ from ..joining import Extract, Kernel, Library
 from ..model import Triple
 from ..runtime import Call, Refused
 from ..spirv import Decoration, ExecutionMode, Instruction, Op, StorageClass, encode_string
+from .spreading import built_ins, can_spread, spread
 
 ENTRY_POINT = "main"
 
@@ -28,6 +29,7 @@ class Limits(NamedTuple):
     work_items: int
     grid: Triple
     kernels: int  # to one shader
+    spreads: bool  # see spreading.py
 
 
 @dataclass(frozen=True)
@@ -69,20 +71,25 @@ def bind(library: Library, call: Call) -> Member:
 
 def shaders(library: Library, calls: list[Call], limits: Limits, preserved: list[int]) -> Iterator[Shader]:
     """`preserved` has the float widths for which the device offers SignedZeroInfNanPreserve."""
-    groups: dict[object, list[list[Member]]] = {}
+    groups: dict[tuple[bool, object], list[list[Member]]] = {}
     for call in calls:
         member = bind(library, call)
         if not _fits([], member, limits):
             raise Refused("the launch, buffers or workgroup memory exceed the device's limits")
         kernel = member.kernel
-        alike = groups.setdefault((kernel.modes, kernel.cooperative, kernel.matrices), [])
+        spreads = limits.spreads and can_spread(library, kernel, call.program, member.block)
+        alike = groups.setdefault((spreads, (kernel.modes, kernel.cooperative, kernel.matrices)), [])
         group = next((group for group in alike if _fits(group, member, limits)), None)
         # lavapipe takes minutes over a few kernels with cooperative matrices in one shader.
         if group is None or kernel.matrices:
             alike.append([member])
         else:
             group.append(member)
-    return (_shader(library, group, preserved) for alike in groups.values() for group in alike)
+    return (
+        _shader(library, group, preserved, spreads)
+        for (spreads, _), alike in groups.items()
+        for group in alike
+    )
 
 
 def _fits(group: list[Member], new: Member, limits: Limits) -> bool:
@@ -113,9 +120,11 @@ def _size_of(library: Library, type: int) -> int:
             return 4
 
 
-def _shader(library: Library, group: list[Member], preserved: list[int]) -> Shader:
-    used = set().union(*(member.kernel.variables for member in group))
-    module = Extract(library, [member.kernel for member in group], library.variables.keys() - used)
+def _shader(library: Library, group: list[Member], preserved: list[int], spreads: bool) -> Shader:
+    kernels, block = [member.kernel for member in group], group[0].block
+    replaced = built_ins(library, kernels) if spreads else {}
+    used = set().union(*(kernel.variables for kernel in kernels)) - replaced.keys()
+    module = Extract(library, kernels, library.variables.keys() - used)
     starts = {variable: start for member in group for variable, start in member.buffers.items()}
     module.decorations = [
         one for one in module.decorations if one.op != Op.Decorate or one.operands[1] not in _REPLACED
@@ -128,7 +137,10 @@ def _shader(library: Library, group: list[Member], preserved: list[int]) -> Shad
     grids = list(dict.fromkeys(member.grid for member in group))
     if len(group) > 1:
         _join(module, group, grids, pushed)
-    return Shader(module.assemble(ENTRY_POINT), group[0].block, grids, list(starts.values()))
+    if spreads:
+        spread(module, replaced, block)
+        grids, block = [(x * block[0], y * block[1], z * block[2]) for x, y, z in grids], (1, 1, 1)
+    return Shader(module.assemble(ENTRY_POINT), block, grids, list(starts.values()))
 
 
 def _round_halves(module: Extract, library: Library, pushed: Callable[[int], int]) -> None:

@@ -1,0 +1,84 @@
+"""Gives each work-item a workgroup of its own, where it cannot tell the difference.
+
+lavapipe then sees that an address is the same in all its lanes, and compiles a plain load or store. Otherwise
+it builds a gather or scatter, which without AVX-512 takes it several times as long as all the rest.
+"""
+
+import math
+
+from ..joining import Extract, Kernel, Library
+from ..model import Param, Program
+from ..spirv import BuiltIn, Decoration, ExecutionMode, Op, StorageClass
+
+_MOST_WORK_ITEMS = 4096  # beyond, the idle lanes cost more than compiling does
+# Each of these follows from the real workgroup id or count, and the size that the kernel asked for.
+_DERIVED: dict[int, tuple[BuiltIn, Op]] = {
+    BuiltIn.WorkgroupId: (BuiltIn.WorkgroupId, Op.UDiv),
+    BuiltIn.LocalInvocationId: (BuiltIn.WorkgroupId, Op.UMod),
+    BuiltIn.GlobalInvocationId: (BuiltIn.WorkgroupId, Op.CopyObject),
+    BuiltIn.NumWorkgroups: (BuiltIn.NumWorkgroups, Op.UDiv),
+}
+_CONTAINERS = (Op.TypeStruct, Op.TypeArray, Op.TypeRuntimeArray, Op.TypeVector)
+
+
+def can_spread(library: Library, kernel: Kernel, program: Program, block: tuple[int, ...]) -> bool:
+    """Work-items that share a word of memory stay in lockstep, as only that shows a lost update."""
+    if kernel.cooperative or math.prod(program.grid + block) > _MOST_WORK_ITEMS:
+        return False
+    if any("atomic" in op for op in program.ops):
+        return False
+    for variable in kernel.variables:
+        match library.variables[variable]:
+            case StorageClass.Input:
+                known = library.decoration(variable, Decoration.BuiltIn) in _DERIVED
+                if not known or variable in kernel.indexed or _scalar_width(library, variable) != 32:
+                    return False
+            case StorageClass.StorageBuffer:
+                param = program.params[library.decoration(variable, Decoration.Binding) or 0]
+                if _scalar_width(library, variable) > _width(param):
+                    return False
+            case _:
+                return False
+    return True
+
+
+def _width(param: Param) -> int:
+    return 64 if param.element == "index" else int(param.element.lstrip("bfi"))
+
+
+def _scalar_width(library: Library, variable: int) -> int:
+    op, operands = library.globals[library.pointee(variable)]
+    while op in _CONTAINERS:
+        op, operands = library.globals[operands[1]]
+    return operands[1] if op in (Op.TypeInt, Op.TypeFloat) else 8
+
+
+def built_ins(library: Library, kernels: list[Kernel]) -> dict[int, int]:
+    """By variable."""
+    variables = {variable for kernel in kernels for variable in kernel.variables}
+    decorated = ((variable, library.decoration(variable, Decoration.BuiltIn)) for variable in variables)
+    return {variable: built_in for variable, built_in in decorated if built_in is not None}
+
+
+def spread(module: Extract, replaced: dict[int, int], block: tuple[int, ...]) -> None:
+    """`replaced` are the built-ins, whose variables the module was extracted without."""
+    triple = module.type(Op.TypeVector, module.type(Op.TypeInt, 32, 0), 3)
+    pointer = module.type(Op.TypePointer, StorageClass.Input, triple)
+    size = module.declare(Op.ConstantComposite, triple, *map(module.integer, block))
+    sources = (BuiltIn.WorkgroupId, BuiltIn.NumWorkgroups)
+    real = {source: module.declare(Op.Variable, pointer, StorageClass.Input) for source in sources}
+    for built_in, variable in real.items():
+        module.decorate(variable, Decoration.BuiltIn, built_in)
+    module.interface = {*(module.interface - replaced.keys()), *real.values()}
+    module.modes = [
+        (mode[0], 1, 1, 1) if mode[0] == ExecutionMode.LocalSize else mode for mode in module.modes
+    ]
+    code, module.code = module.code, []
+    for instruction in code:
+        op, operands = instruction
+        if op == Op.Load and operands[2] in replaced:
+            source, derivation = _DERIVED[replaced[operands[2]]]
+            loaded = module.compute(Op.Load, triple, real[source])
+            module.emit(derivation, *operands[:2], loaded, *[size] * (derivation != Op.CopyObject))
+        else:
+            module.code.append(instruction)
