@@ -59,7 +59,7 @@ _ELEMENTS = {
 }
 # lavapipe's compile time grows faster than its input, so past this many kernels a second shader is cheaper.
 # A GPU's driver gets them one by one, since NVIDIA's miscompiles some only when they are joined.
-_MOST_JOINED = 24
+_MOST_JOINED = 16
 # In the order of VkSubgroupFeatureFlagBits.
 _SUBGROUP_KINDS = ("", "Vote", "Arithmetic", "Ballot", "Shuffle", "ShuffleRelative", "Clustered", "Quad")
 # By VkComponentTypeKHR. MLIR's signless integers become unsigned ones.

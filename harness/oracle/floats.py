@@ -11,7 +11,7 @@ import numpy as np
 from ...generators.catalogue import ELEMENTWISE
 from ...generators.types import Array
 from .accuracy import EITHER, EXACT, UNBOUNDED, Inherited, Row, Semantics, Within
-from .formats import FORMATS, Format
+from .formats import FORMATS, Format, ceil, floor
 from .images import Meaning, image, narrow_fma, product_error, sum_error
 from .values import Values, any_of, anything, choose, either_zero, flushed, some, unbounded
 
@@ -189,8 +189,8 @@ class Arithmetic:
             low, high, unbounded = self.widen(name, row.rule, unit, form, operands, exact)
         # A target that may round either way may also stop at the largest finite value.
         grid, strict = max(unit, form, key=lambda f: f.precision), self.semantics.strict
-        low = grid.confine(grid.snap(low, np.ceil), True, strict)
-        high = grid.confine(grid.snap(high, np.floor), strict, True)
+        low = grid.confine(grid.snap(low, ceil), True, strict)
+        high = grid.confine(grid.snap(high, floor), strict, True)
         result = Values(form.round(exact.ideal), low, high, exact.may_be_nan)
         if grid is not form:
             result = rounded(result, form) if strict else rounded_outward(result, form)

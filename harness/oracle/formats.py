@@ -8,12 +8,25 @@ import numpy as np
 
 from ...generators.types import FLOAT_DTYPES, Array
 
+
+def ceil(x: Array) -> Array:
+    """numpy's own is twenty times as slow as `rint` on long doubles."""
+    if x.dtype == np.float64:
+        return np.ceil(x)
+    nearest = np.rint(x)
+    return np.copysign(nearest + (nearest < x), x)
+
+
+def floor(x: Array) -> Array:
+    return np.floor(x) if x.dtype == np.float64 else -ceil(-x)
+
+
 # Keyed as arith.truncf names them: how to round to an integer, and which signs overflow to infinity.
 MODES: dict[str, tuple[Callable[[Array], Array], tuple[bool, bool]]] = {
     "to_nearest_even": (np.rint, (True, True)),
     "to_nearest_away": (lambda x: np.trunc(x) + np.copysign(abs(x - np.trunc(x)) >= 0.5, x), (True, True)),
-    "downward": (np.floor, (True, False)),
-    "upward": (np.ceil, (False, True)),
+    "downward": (floor, (True, False)),
+    "upward": (ceil, (False, True)),
     "toward_zero": (np.trunc, (False, False)),
 }
 

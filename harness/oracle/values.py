@@ -144,12 +144,10 @@ def choose(mask: Array, chosen: Values, otherwise: Values) -> Values:
 def ends(candidates: Array) -> tuple[Array, Array]:
     """The least and the greatest along the first axis, NaNs aside."""
     low, high = np.fmin.reduce(candidates), np.fmax.reduce(candidates)
-    if candidates.dtype.kind == "f":
-        zero = candidates == 0
-        if some(zero):
-            minus = zero & np.signbit(candidates)
-            low = np.where(low == 0, np.where(np.logical_or.reduce(minus), -0.0, 0.0), low)
-            high = np.where(high == 0, np.where(np.logical_or.reduce(zero ^ minus), 0.0, -0.0), high)
+    if candidates.dtype.kind == "f" and some(zero := candidates == 0.0):
+        minus = zero & np.signbit(candidates)
+        low[(low == 0.0) & np.logical_or.reduce(minus)] = -0.0
+        high[(high == 0.0) & np.logical_or.reduce(zero ^ minus)] = 0.0
     return low, high
 
 
@@ -175,7 +173,8 @@ def anything(values: Values, lanes: Array, width: int = 64) -> Values:
 
 def unbounded(values: Values, width: int) -> Array:
     least, greatest = whole_range(values, width)
-    return ((values.low == least) & (values.high == greatest)) | values.poisoned
+    lanes = (values.low == least) & (values.high == greatest)
+    return lanes if values.poison is None else lanes | values.poison
 
 
 def reach_zero(values: Values, from_above: Array, from_below: Array) -> Values:
