@@ -87,7 +87,7 @@ class Library:
             elif op == Op.ExecutionMode:
                 self._modes.setdefault(operands[0], []).append(operands[1:])
             elif op in (Op.ExecutionModeId, Op.TypeForwardPointer):
-                raise Refused(f"Op{Op(op).name} is not supported")
+                raise Refused("OpExecutionModeId and OpTypeForwardPointer are not supported")
             else:
                 self.globals[operands[0 if _is_type(op) else 1]] = instruction
         self.variables = {id: one.operands[2] for id, one in self.globals.items() if one.op == Op.Variable}
@@ -174,7 +174,7 @@ class Extract:
         self._bound += 1
         return self._bound - 1
 
-    def type(self, op: Op, *operands: int) -> int:
+    def type(self, op: int, *operands: int) -> int:
         """SPIR-V forbids declaring a scalar type twice. A struct is always new, since it gets decorated."""
         if op == Op.TypeStruct or (op, operands) not in self._types:
             self._types[op, operands] = self.new_id()
@@ -190,17 +190,17 @@ class Extract:
             self._constants[type, *words] = self.declare(Op.Constant, type, *words)
         return self._constants[type, *words]
 
-    def declare(self, op: Op, type: int, *operands: int) -> int:
+    def declare(self, op: int, type: int, *operands: int) -> int:
         self._globals.append(Instruction(op, (type, self.new_id(), *operands)))
         return self._bound - 1
 
     def decorate(self, *operands: int) -> None:
         self.decorations.append(Instruction(Op.Decorate, operands))
 
-    def emit(self, op: Op, *operands: int) -> None:
+    def emit(self, op: int, *operands: int) -> None:
         self.code.append(Instruction(op, operands))
 
-    def compute(self, op: Op, type: int, *operands: int) -> int:
+    def compute(self, op: int, type: int, *operands: int) -> int:
         self.emit(op, type, self.new_id(), *operands)
         return self._bound - 1
 

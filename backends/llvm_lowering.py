@@ -75,7 +75,7 @@ class LlvmLowering(Lowering):
     def binary(self, code: bytes, llvm_ir: str) -> Binary:
         return Binary(code, llvm_ir, self.index_width, self.bare_pointers)
 
-    @property
+    @cached_property
     def bare_pointers(self) -> bool:
         text = " ".join([*(self.own_passes or self.variant.passes), self.transform or ""])
         return bool(re.search(r"(?:use|kernel)[-_]bare[-_]ptr[\w-]*+(?!\s*=\s*(false|0))", text))

@@ -14,9 +14,11 @@ SPLIT_MARKER = "// -----"
 POSITION = r'(?:within split at <stdin>:(\d+) offset |<stdin>)"?:(\d+):\d+'
 
 # It starts at a line break, which the engine finds far sooner than a `^`.
-_OP = re.compile(r'\n *+(?:%[^=\n]*+= )?"?([a-z_]\w*+\.[\w.]+)')
+_BEFORE_OP, _NAME = r'\n *+(?:%[^=\n]*+= )?+"?', r"([a-z_]\w*+\.[\w.]+)"
+_OP = re.compile(_BEFORE_OP + _NAME)
 SYMBOL = re.compile(r'@([\w.$-]+|"[^"\n]*")')
-_LOCATION = re.compile(r" loc\((?:[^()\n]++|\((?:[^()\n]++|\([^()\n]*+\))*+\))*+\)")
+# The first form, a plain position, is by far the commonest and the quickest to match.
+_LOCATION = re.compile(r' loc\((?:"[^"]*+"[:\d]++|(?:[^()\n]++|\((?:[^()\n]++|\([^()\n]*+\))*+\))*+)\)')
 _LOCATED_OP = re.compile(rf'{_OP.pattern}(?: \w+)?(?: @([\w.$]+))?.* loc\([^"\n]*"{POSITION}')
 _JUDGED_OP = re.compile(r" *%[^=]*= ((?:arith|math|index)\.\w+)(?:.* : (.*))?")
 _FASTMATH = re.compile(r"fastmath<([\w, ]*)>")
@@ -95,6 +97,10 @@ def extraction_command(op: str, header: str, with_header: bool) -> str:
 @lru_cache(maxsize=1024)  # each program's text is asked about several times
 def op_names(text: str) -> frozenset[str]:
     return frozenset(_OP.findall(f"\n{text}"))
+
+
+def ops_outside(dialects: Iterable[str], text: str) -> list[str]:
+    return sorted({*re.findall(rf"{_BEFORE_OP}(?!(?:{'|'.join(dialects)})\.){_NAME}", f"\n{text}")})
 
 
 def without_locations(text: str) -> str:

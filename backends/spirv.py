@@ -13,7 +13,9 @@ class Malformed(Exception):
     """The bytes are not a SPIR-V module."""
 
 
-class Op(IntEnum):
+class Op:
+    """Opcodes. Loops over every instruction read them, which takes five times as long from an enum."""
+
     Undef = 1
     Name = 5
     MemberName = 6
@@ -142,7 +144,7 @@ class Module:
     bound: int  # every id is below it
     instructions: list[Instruction]
 
-    def all(self, op: Op) -> Iterator[tuple[int, ...]]:
+    def all(self, op: int) -> Iterator[tuple[int, ...]]:
         """The operands of each `op`."""
         return (operands for code, operands in self.instructions if code == op)
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from .failures import failure_of, unsupported
-from .mlir_text import Module, op_names, split_passes
+from .mlir_text import Module, op_names, ops_outside, split_passes
 from .model import Binary, Conversion, Failure, Lowered, Program, Recipe, Step, Target
 from .toolchain import Toolchain, libdevice
 from .tools import Ran, hang_seconds, run_tool
@@ -162,7 +162,7 @@ class Lowering(ABC):
         return self.with_helpers(source) if self.own_passes is None else self.own_passes
 
     def leftover(self, converted: Module) -> Failure | None:
-        left = sorted(op for op in op_names(converted.body) if op.partition(".")[0] not in self.dialects)
+        left = ops_outside(self.dialects, converted.body)
         ops = [op for op in left if not op.startswith("builtin.")] or left
         return unsupported("mlir-opt", f"left unconverted: {', '.join(ops)}") if ops else None
 

@@ -25,7 +25,7 @@ SIGN_OPERATIONS = {
 # What takes a type's smallest normal number to that of double.
 CLASS_SCALES = {"half": 2.0**-1008, "bfloat": 2.0**-896}
 
-SHORT = re.compile(r"(?<=[ (<\[])(?:half|bfloat)\b")
+SHORT = re.compile(r"half(?<=[ (<\[]half)\b|bfloat(?<=[ (<\[]bfloat)\b")
 TYPE = r"<\d+ x \w+>|\w+"
 VALUE = r"<[^>]*>|splat \([^)]*\)|[^ ,\n]+"
 CAST = re.compile(rf"= (fpext|fptrunc|[su]itofp|fpto[su]i) (?:nneg )?({TYPE}) ({VALUE}) to ({TYPE})")

@@ -173,7 +173,7 @@ def _round_halves(module: Extract, library: Library, pushed: Callable[[int], int
             elif type in products and result in decorated:
                 put_off[result] = type
             elif type in products:
-                rounded(type, module.compute(Op(op), type, source, *rest), result)
+                rounded(type, module.compute(op, type, source, *rest), result)
                 continue
         module.code.append(Instruction(op, operands))
 

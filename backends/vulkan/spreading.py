@@ -12,7 +12,7 @@ from ..spirv import BuiltIn, Decoration, ExecutionMode, Op, StorageClass
 
 _MOST_WORK_ITEMS = 4096  # beyond, the idle lanes cost more than compiling does
 # Each of these follows from the real workgroup id or count, and the size that the kernel asked for.
-_DERIVED: dict[int, tuple[BuiltIn, Op]] = {
+_DERIVED: dict[int, tuple[BuiltIn, int]] = {
     BuiltIn.WorkgroupId: (BuiltIn.WorkgroupId, Op.UDiv),
     BuiltIn.LocalInvocationId: (BuiltIn.WorkgroupId, Op.UMod),
     BuiltIn.GlobalInvocationId: (BuiltIn.WorkgroupId, Op.CopyObject),
