@@ -94,6 +94,11 @@ def power(x: Array, y: Array) -> Array:
     return np.float_power(np.where(infinite, 1 / x, x), np.where(infinite, -y, y))
 
 
+def cube_root(x: Array) -> Array:
+    """glibc's double cbrt can fall just short of a power of two, where an ULP is only half as wide."""
+    return np.cbrt(x.astype(np.longdouble)).astype(x.dtype)
+
+
 def unary(name: str, meaning: Any, domain: Any = None, inverse: str | None = None) -> Elementwise:
     return flagged(f"math.{name}", FLOAT_1, meaning, domain=domain, inverse=inverse and f"math.{inverse}")
 
@@ -130,7 +135,7 @@ FLOAT_OPS = [
     unary("round", lambda x: np.copysign(np.trunc(x) + np.copysign(abs(x - np.trunc(x)) >= 0.5, x), x)),
     unary("sqrt", np.sqrt, POSITIVE),
     unary("rsqrt", lambda x: 1 / np.sqrt(x), POSITIVE),
-    unary("cbrt", np.cbrt),
+    unary("cbrt", cube_root),
     unary("exp", np.exp, EXPONENTS, "log"),
     unary("exp2", np.exp2, EXPONENTS, "log2"),
     unary("expm1", np.expm1, UNIT, "log1p"),

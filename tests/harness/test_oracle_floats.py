@@ -193,7 +193,15 @@ def test_each_rounding_mode(element):
     x = np.concatenate([x, x + half, x + half * (1 + 2**-28), x + half * (1 - 2**-28)])
     for mode in MODES:
         wanted = [to_format(mp.mpf(value), element, to_integer[mode]) for value in x]
-        assert identical(FORMATS[element].round(x, mode), np.array(wanted)).all(), mode
+        for working in (np.float64, np.longdouble):
+            assert identical(FORMATS[element].round(x.astype(working), mode), np.array(wanted)).all(), mode
+
+
+@pytest.mark.parametrize("element", ["f32", "f64"])
+def test_a_cube_root_that_is_a_power_of_two_has_the_ulp_above_it(element):
+    roots, form = 2.0 ** np.arange(-40, 40), FORMATS[element]
+    allowed = Arithmetic(CL).apply("cbrt", element, [Values(roots**3)])
+    assert (allowed.high == roots + 2 * form.ulp(roots)).all()
 
 
 def allowed_for(semantics, name, *operands, element="f32"):
