@@ -129,7 +129,20 @@ def fails_on(bench: Bench, failing: Failing, lane: Lane, other_way: bool = False
     return bool(outcome.faults)
 
 
+def added_pass(bench: Bench, failing: Failing) -> str | None:
+    """The one pass by which a variant differs from the default, which reduction has found to be right."""
+    recipe, program = failing.outcome.recipe, failing.outcome.case.program(ALONE)
+    own, usual = (
+        passes(bench.toolchain, one, program) for one in (recipe, replace(recipe, variant="default"))
+    )
+    added = [name for name in own if name not in usual]
+    return added[0] if failing.reduced and len(added) == len(own) - len(usual) == 1 else None
+
+
 def converting_pass(bench: Bench, failing: Failing, proof: str) -> Blame:
+    if added := added_pass(bench, failing):
+        evidence = [proof, f"It does not show without {added}."]
+        return Blame(culprit="mlir", component=bare_name(added), evidence=evidence)
     op = failing.fault.op if failing.fault.op in failing.ops else failing.ops[-1]
 
     def is_gone(result: Lowered) -> bool:
@@ -153,5 +166,8 @@ def first_pass(bench: Bench, failing: Failing, holds: Callable[[Lowered], bool])
         start = replace(recipe, pipeline=",".join(names[: last + 1]))
         return holds(converted(bench.toolchain, start, bench.target(outcome.lane), program))
 
-    name = names[bisect_left(range(len(names) - 1), True, key=holds_after)]
-    return name.partition("{")[0].rpartition("(")[2].rstrip(")")
+    return bare_name(names[bisect_left(range(len(names) - 1), True, key=holds_after)])
+
+
+def bare_name(entry: str) -> str:
+    return entry.partition("{")[0].rpartition("(")[2].rstrip(")")

@@ -33,9 +33,9 @@ class Pursuit:
         yield from self.reduction.simplify_recipe()
         yield from self.reduction.steps()
         yield from self.inline_calls()
-        as_met = yield from self.expose_helpers()
-        pass_at_fault = False
-        if self.reduction.recipe.pre_passes and self.reduction.best.fault.stage != "pre-passes":
+        as_met, pass_at_fault = None, (yield from self.look_behind_passes())
+        if not self.reduction.recipe.pre_passes:  # there were none, or their output fails without them
+            as_met = yield from self.expose_helpers()
             pass_at_fault = yield from self.look_behind_passes()
         yield from self.settle_lone_op()
         self.reduction.best.reduced = self.reduction.part is not None
@@ -76,7 +76,7 @@ class Pursuit:
         Gives the failure as it was, if one did.
         """
         best, recipe = self.reduction.best, self.reduction.recipe
-        if recipe.pre_passes or recipe.pipeline or recipe.transform or not best.fault.is_value:
+        if recipe.pipeline or recipe.transform or not best.fault.is_value:
             return None
         names = passes(self.bench.toolchain, recipe, best.outcome.case.program("kernel"))
         if helpers := [name for name in MEANING_KEEPING_HELPERS if name in names]:
@@ -110,6 +110,8 @@ class Pursuit:
     def look_behind_passes(self) -> Steps[bool]:
         """Whether the pre-passes changed the meaning. If their output fails by itself, go on from it."""
         best = self.reduction.best
+        if not self.reduction.recipe.pre_passes or best.fault.stage == "pre-passes":
+            return False
         baked = self.passes_output(best.outcome)
         if baked is None:
             return False

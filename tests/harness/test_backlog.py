@@ -90,3 +90,14 @@ def test_a_load_does_not_depend_on_a_later_store():
     first, last = (op for op in flow.ops if op.name == "memref.store")
     assert "arith.xori" not in {op.name for op in flow.cone(first)}
     assert "arith.muli" in {op.name for op in flow.cone(last)}
+
+
+def test_a_helper_is_blamed_though_it_took_a_pre_pass_to_bring_in_its_op(planted):
+    fault = """
+    if "sccp" in arguments: text = text.replace("arith.divsi", "arith.ceildivsi")
+    if "arith-expand" in arguments: text = text.replace("arith.ceildivsi", "arith.addi")
+    """
+    exact_division = "%p = arith.muli %x, %x : T; %r = arith.divsi %p, %x : T"
+    with Bench(open_toolchain(str(planted(before=fault)))) as bench:
+        (conclusion,) = triage(bench, [sighting(bench, case_of(exact_division))], [LANE], (), math.inf)
+    assert conclusion.id.startswith("pass-ceildiv") and conclusion.record.finding.stage == "arith-expand"

@@ -57,6 +57,12 @@ def test_a_fault_in_one_op_is_one_finding(name, gpudiff, planted, monkeypatch):
     assert gpudiff("replay", folder, "--bisect").status == 0
 
 
+def test_a_fault_in_the_pass_that_a_variant_adds_is_blamed_on_that_pass(gpudiff, planted):
+    fault = 'if "spirv.module(canonicalize)" in arguments: text = text.replace("spirv.FMul", "spirv.FAdd")'
+    ended = gpudiff("check", MULTIPLY, "--mlir", planted(after=fault), "--pipeline", "canonicalize")
+    assert [(finding["path"], finding["stage"]) for finding in ended.findings] == [("vulkan", "canonicalize")]
+
+
 def test_a_transposed_index_is_caught(gpudiff, planted):
     statement = r'text = re.sub(r"(memref.store .*)\[(%\w+), (%\w+)\]", r"\1[\3, \2]", text)'
     ended = gpudiff("check", MULTIPLY, "--mlir", planted(before=on_path("nvvm", statement)))
