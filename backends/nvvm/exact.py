@@ -25,6 +25,7 @@ SIGN_OPERATIONS = {
 # What takes a type's smallest normal number to that of double.
 CLASS_SCALES = {"half": 2.0**-1008, "bfloat": 2.0**-896}
 
+# Each word stands before its look-behind, since the engine finds a literal far sooner.
 SHORT = re.compile(r"half(?<=[ (<\[]half)\b|bfloat(?<=[ (<\[]bfloat)\b")
 TYPE = r"<\d+ x \w+>|\w+"
 VALUE = r"<[^>]*>|splat \([^)]*\)|[^ ,\n]+"

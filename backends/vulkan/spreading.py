@@ -10,7 +10,7 @@ from ..joining import Extract, Kernel, Library
 from ..model import Param, Program
 from ..spirv import BuiltIn, Decoration, ExecutionMode, Op, StorageClass
 
-_MOST_WORK_ITEMS = 4096  # beyond, the idle lanes cost more than compiling does
+_MOST_WORK_ITEMS = 4096  # each takes as long to run as a whole vector of them did
 # Each of these follows from the real workgroup id or count, and the size that the kernel asked for.
 _DERIVED: dict[int, tuple[BuiltIn, int]] = {
     BuiltIn.WorkgroupId: (BuiltIn.WorkgroupId, Op.UDiv),
@@ -43,7 +43,8 @@ def can_spread(library: Library, kernel: Kernel, program: Program, block: tuple[
 
 
 def _width(param: Param) -> int:
-    return 64 if param.element == "index" else int(param.element.lstrip("bfi"))
+    """Only integers are ever packed, so the other types may count as wide."""
+    return int(param.element[1:]) if param.element[1:].isdigit() else 64
 
 
 def _scalar_width(library: Library, variable: int) -> int:
