@@ -11,6 +11,8 @@ from ..model import Param, Program
 from ..spirv import BuiltIn, Decoration, ExecutionMode, Op, StorageClass
 
 _MOST_WORK_ITEMS = 4096  # each takes as long to run as a whole vector of them did
+# Below this there is little to gain. Probes then run in lockstep, where the driver has faults of its own.
+_FEWEST_PARAMS = 6
 # Each of these follows from the real workgroup id or count, and the size that the kernel asked for.
 _DERIVED: dict[int, tuple[BuiltIn, int]] = {
     BuiltIn.WorkgroupId: (BuiltIn.WorkgroupId, Op.UDiv),
@@ -25,7 +27,7 @@ def can_spread(library: Library, kernel: Kernel, program: Program, block: tuple[
     """Work-items that share a word of memory stay in lockstep, as only that shows a lost update."""
     if kernel.cooperative or math.prod(program.grid + block) > _MOST_WORK_ITEMS:
         return False
-    if any("atomic" in op for op in program.ops):
+    if len(program.params) < _FEWEST_PARAMS or any("atomic" in op for op in program.ops):
         return False
     for variable in kernel.variables:
         match library.variables[variable]:

@@ -144,6 +144,13 @@ def converting_pass(bench: Bench, failing: Failing, proof: str) -> Blame:
         evidence = [proof, f"It does not show without {added}."]
         return Blame(culprit="mlir", component=bare_name(added), evidence=evidence)
     op = failing.fault.op if failing.fault.op in failing.ops else failing.ops[-1]
+    if any(
+        step.stage == "pre-passes" and f"{op} " not in step.text for step in failing.outcome.lowered.steps
+    ):
+        return Blame(
+            culprit="mlir",
+            evidence=[proof, f"{op} is rewritten before its conversion, and either may be wrong."],
+        )
 
     def is_gone(result: Lowered) -> bool:
         texts = [step.text for step in result.steps if step.stage == "mlir-opt"]

@@ -122,7 +122,11 @@ class Pursuit:
         except NotJudged as problem:
             return isinstance(problem, LimitExceeded) and best.fault.kind == "hang"
         outcome = yield from self.start_over(replace(best.outcome.recipe, pre_passes=""), baked)
-        return best.fault.is_value and not same_fault(best.fault, outcome) and outcome.verdict is not None
+        if not best.fault.is_value or same_fault(best.fault, outcome) or not outcome.verdict:
+            return False
+        # The reference may lose track of a freed value in the passes' output, which then allows anything.
+        freed = any("reassoc" in op.attrs.get("flags", ()) for op in best.core)
+        return not (freed and best.outcome.verdict and outcome.verdict.bounded < best.outcome.verdict.bounded)
 
     def passes_output(self, outcome: Outcome) -> Case | None:
         from ..loading import kernels_from_text  # xdsl is slow to import, and few faults take a pre-pass

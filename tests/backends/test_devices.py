@@ -174,17 +174,14 @@ def test_the_vulkan_driver_may_not_rearrange_floats(devices):
     assert results(devices["vulkan"].run(batch)) == [[0.0] * SIZE]
 
 
-@pytest.mark.parametrize(
-    "path, environment, spreads",
-    [("vulkan", "vulkan1.3", False), ("vulkan", "vulkan1.3", True), ("opencl", "spv1.4", False)],
-)
-def test_joined_modules_are_valid(devices, path, environment, spreads):
+@pytest.mark.parametrize("path, environment", [("vulkan", "vulkan1.3"), ("opencl", "spv1.4")])
+def test_joined_modules_are_valid(devices, path, environment):
     programs = [adding(1), replace(adding(2), grid=(1, 1, 1)), adding(3, scalar="f32"), adding(4)]
     binary = launches(devices[path], programs)[0].binary
     library = open_library(binary.code)
     calls = [Call(kernel, (256, 512, 768)[: len(kernel.params)]) for kernel in programs[:3]]
     if path == "vulkan":
-        limits = shader.Limits(32, 1024, (64, 1, 1), 64, (64, 1, 1), 24, spreads)
+        limits = shader.Limits(32, 1024, (64, 1, 1), 64, (64, 1, 1), 24, spreads=False)
         (code,) = (one.code for one in shader.shaders(library, calls, limits, [32]))
         assert len(list(shader.shaders(library, calls, limits._replace(buffers=4), []))) == 2
     else:

@@ -1,5 +1,7 @@
 """On lavapipe, work-items get a workgroup each unless that could change or hide anything."""
 
+import subprocess
+
 import numpy as np
 import pytest
 
@@ -17,7 +19,7 @@ GRID, BLOCK = (2, 3, 5), (4, 7, 3)
 LIMITS = Limits(32, 1024, (1024,) * 3, 1024, (65535,) * 3, 16, spreads=True)
 KERNEL = """
 gpu.module @kernels {{
-  gpu.func @kernel(%out: {memref}) kernel {{
+  gpu.func @kernel(%out: {memref}{spares}) kernel {{
     %x = gpu.global_id x
     %y = gpu.global_id y
     %z = gpu.global_id z
@@ -42,19 +44,34 @@ def bench():
         yield bench
 
 
-def outcome_of(bench, body, type="i32", variant="default", grid=GRID):
+def outcome_of(bench, body, type="i32", variant="default", grid=GRID, spares=5):
     shape = [groups * items for groups, items in zip(grid, BLOCK)]
     memref = f"memref<{'x'.join(map(str, shape))}x{type}>"
-    text = KERNEL.format(memref=memref, body=body.replace("T", type).replace("M", memref).replace(";", "\n"))
+    text = KERNEL.format(
+        memref=memref,
+        spares="".join(f", %spare{n}: {memref}" for n in range(spares)),
+        body=body.replace("T", type).replace("M", memref).replace(";", "\n"),
+    )
     (read,) = kernels_from_text(open_toolchain(None), text, "the kernel", grid, BLOCK)
-    case = Case(read.kernel, [np.zeros(shape, f"int{type[1:]}")])
+    case = Case(read.kernel, [np.zeros(shape, f"int{type[1:]}")] * (1 + spares))
     return bench.test(Lane("vulkan"), Recipe("vulkan", variant), [case], alone=True)[0]
 
 
-def is_spread(outcome):
-    call = Call(outcome.case.program("kernel"), (256,))
+def shader_of(outcome):
+    call = Call(outcome.case.program("kernel"), (256,) * len(outcome.case.inputs))
     (shader,) = shaders(open_library(outcome.lowered.binary.code), [call], LIMITS, [])
-    return {(1, 1, 1): True, BLOCK: False}[shader.block]
+    return shader
+
+
+def is_spread(outcome):
+    return {(1, 1, 1): True, BLOCK: False}[shader_of(outcome).block]
+
+
+def test_a_spread_module_is_valid(bench):
+    shader = shader_of(outcome_of(bench, f"%id = gpu.grid_dim y; {STORE}"))
+    command = [*bench.toolchain.command("spirv-val"), "--target-env", "vulkan1.3", "-"]
+    validated = subprocess.run(command, input=shader.code, capture_output=True, check=False)
+    assert (shader.block, validated.returncode) == ((1, 1, 1), 0), validated.stderr
 
 
 @pytest.mark.parametrize("op", ["thread_id", "block_id", "global_id", "grid_dim", "block_dim"])
@@ -70,10 +87,13 @@ def test_a_spread_kernel_sees_the_ids_of_its_own_launch(bench, op, axis):
         ("", {"type": "i8"}, True),
         ("", {"type": "i8", "variant": "emulate-narrow"}, False),
         ("", {"grid": (4, 4, 4)}, False),
+        ("", {"spares": 3}, False),
         ("gpu.barrier", {}, False),
     ],
 )
-def test_only_small_launches_of_independent_work_items_are_spread(bench, body, options, spread):
+def test_only_small_launches_with_many_buffers_and_independent_work_items_are_spread(
+    bench, body, options, spread
+):
     assert is_spread(outcome_of(bench, f"{body}; %id = gpu.thread_id x; {STORE}", **options)) == spread
 
 

@@ -1,4 +1,4 @@
-"""Which sightings get triage, and in which order. The fault is a planted one, in a chain of two ops."""
+"""Which sightings get triage, in which order, and what is blamed where pre-passes and planted faults meet."""
 
 import math
 from dataclasses import replace
@@ -101,3 +101,21 @@ def test_a_helper_is_blamed_though_it_took_a_pre_pass_to_bring_in_its_op(planted
     with Bench(open_toolchain(str(planted(before=fault)))) as bench:
         (conclusion,) = triage(bench, [sighting(bench, case_of(exact_division))], [LANE], (), math.inf)
     assert conclusion.id.startswith("pass-ceildiv") and conclusion.record.finding.stage == "arith-expand"
+
+
+def test_a_pre_pass_is_not_blamed_because_its_output_is_beyond_the_reference(planted):
+    fault = r"""
+    if "convert-gpu-to-nvvm" in arguments:
+        text = re.sub(r"(?s)(reassoc(?:(?!gpu.return).)*?cmpf )uno", r"\1false", text)
+    """
+    body = """%y = arith.sitofp %x : T to f32; %zero = arith.subf %y, %y : f32
+        %infinite = arith.divf %y, %zero : f32
+        %freed = arith.subf %infinite, %infinite fastmath<reassoc> : f32
+        %most = arith.maxnumf %freed, %y : f32; %r = arith.bitcast %most : f32 to T"""
+    with Bench(open_toolchain(str(planted(before=fault)))) as bench:
+        (outcome,) = bench.test(LANE, Recipe("nvvm", pre_passes="arith-expand"), [case_of(body)])
+        (conclusion,) = triage(bench, [sighting_of(bench, outcome, outcome.faults[0])], [LANE], (), math.inf)
+    assert (conclusion.record.finding.blame.culprit, conclusion.record.finding.stage) == (
+        "mlir",
+        "undetermined",
+    )
