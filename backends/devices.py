@@ -101,7 +101,7 @@ class Device:
             return executions.update(zip(batch, outcome))
         hangs = outcome.kind == "hang"
         if len(batch) == 1:
-            executions[batch[0]] = Execution(failure=outcome)
+            executions[batch[0]] = self._failed(outcome)
             return effort.spend(effort.ALL if hangs else effort.DRIVER_RUN)
         effort.spend(effort.TIME_OUT if hangs and not self._suspects else effort.DRIVER_RUN)
         # A crash or hang costs a new worker, so those are narrowed in fewer steps.
@@ -117,7 +117,16 @@ class Device:
         if outcome.kind == "crash" and all(one.kind == "unsupported" for one in failures):
             # The joining is ours, not the compiler's.
             remark = f"{self.target.device} failed on kernels joined in one, each of which runs alone."
-            executions[batch[0]].remark = remark
+            if not any(executions[launch].remark for launch in batch):
+                executions[batch[0]].remark = remark
+
+    def _failed(self, failure: Failure) -> Execution:
+        if self._driver.ours and failure.kind in ("crash", "hang") and not self._suspects:
+            remark = (
+                f"gpudiff's {self.target.device} runtime failed in compiling a kernel, which was not run."
+            )
+            return Execution(failure=_unsupported(Refused(failure.message)), remark=remark)
+        return Execution(failure=failure)
 
     def _attempt(self, batch: list[Launch]) -> list[Execution] | Failure:
         if not self._worker.usable:

@@ -90,7 +90,7 @@ def intel_at_hand() -> bool:
 
 
 def _host() -> Driver:
-    return Driver("nvvm.host:HostRuntime", forks=True)
+    return Driver("nvvm.host:HostRuntime", forks=True, ours=True)
 
 
 class PathDrivers(NamedTuple):

@@ -37,6 +37,7 @@ class Driver:
     arguments: tuple[Any, ...] = ()
     environment: dict[str, str] = field(default_factory=dict)
     forks: bool = False  # it has no threads and no hardware, so that a forked copy of it works
+    ours: bool = False  # it is gpudiff's own, so what goes wrong outside a kernel is no finding
 
 
 class Patience(NamedTuple):

@@ -192,6 +192,16 @@ def test_joined_modules_are_valid(devices, path, environment):
     assert validated.returncode == 0, validated.stderr
 
 
+def test_a_crash_of_the_hosts_own_compiler_is_a_note_and_costs_one_kernel(devices):
+    batch = launches(devices["nvvm"], [adding(1), adding(2)])
+    start, kernel, rest = batch[0].binary.llvm_ir.partition("@add2(")
+    fatal = rest.replace("ret void", "call void @llvm.amdgcn.s.barrier()\n  ret void", 1)
+    binary = replace(batch[0].binary, llvm_ir=start + kernel + fatal)
+    fine, lost = devices["nvvm"].run([replace(launch, binary=binary) for launch in batch])
+    assert results([fine]) == [(RAMP + 1).tolist()] and not fine.remark
+    assert lost.failure.kind == "unsupported" and "died of" in lost.failure.message and lost.remark
+
+
 @pytest.mark.parametrize("path", ["opencl", "nvvm"])
 def test_a_crash_costs_one_kernel(devices, path):
     before, crashed = devices[path].run(launches(devices[path], [adding(1), storing_at("wild", 1 << 44)]))
