@@ -121,6 +121,10 @@ class Library:
         kernel.variables = accessed | {id for id in interface if id in self.variables}
         return kernel
 
+    def new_id(self) -> int:
+        self.bound += 1
+        return self.bound - 1
+
     def parameters(self, kernel: Kernel) -> list[Instruction]:
         _, *body = self.functions[kernel.function]
         return body[: next(at for at, one in enumerate(body) if one.op != Op.FunctionParameter)]

@@ -36,7 +36,10 @@ FULL_SIZE = Memory(batches=8)  # a run's first batches are smaller, and so are i
 def cpu_seconds() -> float:
     """Of this process and of all below it, running or ended."""
     me = psutil.Process()
-    return sum(sum(process.cpu_times()[:4]) for process in (me, *me.children(recursive=True)))
+    try:
+        return sum(sum(process.cpu_times()[:4]) for process in (me, *me.children(recursive=True)))
+    except psutil.NoSuchProcess:  # its time has just gone to its parent
+        return cpu_seconds()
 
 
 def main() -> None:
@@ -48,7 +51,6 @@ def main() -> None:
     tune_interpreter()
     fixed = options.mix == "benchmark"
     setup = set_up(Choices(pre_passes="", pipeline="default") if fixed else Choices())
-    setup.bench.frugal = True
     spent: dict[str, float] = defaultdict(float)
 
     def timed(name: str, work: Callable[..., Result]) -> Result:

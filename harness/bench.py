@@ -1,6 +1,5 @@
 """A toolchain with its open devices: cases in, outcomes out."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Self
@@ -20,15 +19,12 @@ from .oracle.judge import Semantics, semantics_of
 from .outcomes import Lane, Outcome, assess, is_invalid, run_again
 
 ALONE = "kernel"  # the name of a program that is tested by itself
-WIDE_VECTOR = re.compile(r"vector<(8|16)x")  # PoCL may take 250 MB more to compile one
 HOST_REMARK = "The host runtime miscompiled a kernel with odd widths, so its optimised build was judged."
 
 
 class Bench:
-    """A `frugal` one closes idle drivers to make room for a busy one, so it serves one thread only."""
-
-    def __init__(self, toolchain: Toolchain, frugal: bool = False) -> None:
-        self.toolchain, self.frugal = toolchain, frugal
+    def __init__(self, toolchain: Toolchain) -> None:
+        self.toolchain = toolchain
         self.devices: dict[Lane, Device] = {}
 
     def __enter__(self) -> Self:
@@ -89,8 +85,6 @@ class Bench:
             for outcome, program in zip(outcomes, programs)
             if run and outcome.lowered.binary and (alone or not is_invalid(outcome.lowered))
         ]
-        if self.frugal and lane.path == "opencl" and any(WIDE_VECTOR.search(one.text) for one in programs):
-            self.close(but=[lane])
         with at_most(effort):
             executions = self.device(lane).run([launch for _, launch in launches], hasty)
         for (outcome, _), execution in zip(launches, executions):

@@ -13,8 +13,6 @@ from .sharing import share_built_ins
 SUBGROUP_SIZE = 8  # OpenCL has no fixed size: a kernel asks for one, and a driver that lacks it refuses
 
 _MOST_COOPERATIVE = 32
-# PoCL inlines a built-in of wider vectors than this wherever it is used. That takes memory, and stack to run.
-_WIDEST_BYTES, _MOST_WIDE = 32, 4
 _INT64, _INT8 = 11, 39  # capabilities
 _LOCAL_ALIGNMENT = 128  # that of the widest vector
 
@@ -59,7 +57,7 @@ def size_of(library: Library, type: int) -> int:
 
 def groups(library: Library, members: list[Member]) -> Iterator[list[Member]]:
     """The members that can share a compilation."""
-    alike: dict[tuple[int, object], list[Member]] = {}
+    alike: dict[object, list[Member]] = {}
     for number, member in enumerate(members):
         kernel = member.kernel
         sizes = {mode[1:] for mode in kernel.modes if mode[0] == ExecutionMode.LocalSize}
@@ -69,18 +67,11 @@ def groups(library: Library, members: list[Member]) -> Iterator[list[Member]]:
         )
         # Subgroups take the driver's optimiser, and a kernel must be built in company as it is alone.
         key = (_shared_modes(kernel), kernel.cooperative, kernel.subgroups)
-        alike.setdefault((_most_joined(library, kernel), number if alone else key), []).append(member)
-    for (most, _), group in alike.items():
+        alike.setdefault(number if alone else key, []).append(member)
+    for group in alike.values():
+        most = _MOST_COOPERATIVE if group[0].kernel.cooperative else LARGEST_BATCH
         count = -(-len(group) // most)
         yield from (group[first::count] for first in range(count))
-
-
-def _most_joined(library: Library, kernel: Kernel) -> int:
-    code = (one for function in kernel.functions for one in library.functions[function])
-    types = {operands[0] for op, operands in code if op == Op.ExtInst}
-    if any(library.globals[id].op == Op.TypeVector and size_of(library, id) > _WIDEST_BYTES for id in types):
-        return _MOST_WIDE
-    return _MOST_COOPERATIVE if kernel.cooperative else LARGEST_BATCH
 
 
 def _shared_modes(kernel: Kernel) -> tuple[tuple[int, ...], ...]:

@@ -18,6 +18,7 @@ from ..runtime import Call, Fault, Refused, announcer, extents
 from ..spirv import ExecutionMode, Instruction, Module, Op, assemble, encode_string, parse
 from .code_generator import spare_optimisations
 from .dispatcher import SUBGROUP_SIZE, Member, bind, groups, join, local_bytes, size_of
+from .sharing import split_costly_built_ins
 
 # PoCL before version 4, as Debian 12 has it, takes only the LLVM 15 bitcode that this makes of SPIR-V.
 _TRANSLATOR = "llvm-spirv-15"
@@ -96,7 +97,8 @@ class OpenCLRuntime:
                 f"{device_id} takes no SPIR-V. Choose another --device, or for an old PoCL "
                 f"install the system's {_TRANSLATOR} package."
             )
-        if self._device.platform.name == "Portable Computing Language" and not shutil.which("ld"):
+        self._is_pocl = self._device.platform.name == "Portable Computing Language"
+        if self._is_pocl and not shutil.which("ld"):
             raise CannotTest("PoCL needs a linker. Install the system's binutils package.")
         if device_id == "pocl" and _takes_spirv(self._device):  # ours, and not a user's own
             spare_optimisations()
@@ -113,6 +115,8 @@ class OpenCLRuntime:
 
     def run(self, binary: Binary, calls: list[Call], arena: Array) -> None:
         library = open_library(binary.code)
+        if self._is_pocl:
+            split_costly_built_ins(library)
         members = [bind(library, binary, call) for call in calls]
         for member in members:
             too_wide = math.prod(member.launch[1]) > self._device.max_work_group_size

@@ -51,7 +51,7 @@ BENCHES = Benches()
 
 def perform(tools: Tools, version: str, task: Task) -> "Result":
     if tools not in BENCHES.open:
-        BENCHES.open[tools] = Bench(open_toolchain(*tools), frugal=True)
+        BENCHES.open[tools] = Bench(open_toolchain(*tools))
         atexit.register(BENCHES.open[tools].close)
     bench = BENCHES.open[tools]
     if bench.toolchain.version != version:

@@ -17,6 +17,7 @@ from gpudiff.backends.joining import open_library
 from gpudiff.backends.lowering import lower
 from gpudiff.backends.model import PATHS, CannotTest, Execution, Failure, Launch, Param, Program, Recipe
 from gpudiff.backends.opencl import dispatcher
+from gpudiff.backends.opencl.sharing import split_costly_built_ins
 from gpudiff.backends.runtime import Call, Refused
 from gpudiff.backends.spirv import Op
 from gpudiff.backends.toolchain import open_toolchain
@@ -280,21 +281,35 @@ def test_joined_kernels_share_a_built_in(devices):
     assert sum(one.op == Op.ExtInst for one in dispatcher.join(library, members).code) == 1
 
 
-def test_opencl_joins_wide_built_ins_sparingly_and_subgroups_apart(devices):
-    def rooting(number, lanes):
-        vector = f"vector<{lanes}xf32>"
-        body = [f"%v = vector.broadcast %x : f32 to {vector}", f"%w = math.sqrt %v : {vector}"]
-        body += [f"%r = vector.extract %w[1] : f32 from {vector}", "memref.store %r, %b[%i] : T"]
-        return program(f"root{lanes}_{number}", body, "f32")
+@pytest.mark.parametrize(
+    ("op", "lanes", "uses"), [("atan2", 8, 1), ("atan2", 16, 16), ("powf", 2, 2), ("powf", 3, 3)]
+)
+def test_a_built_in_that_pocl_would_inline_is_computed_lane_by_lane(devices, op, lanes, uses):
+    vector = f"vector<{lanes}xf32>"
+    body = [
+        f"%v = vector.broadcast %x : f32 to {vector}",
+        f"%c = arith.constant dense<{np.arange(2.0, 2 + lanes).tolist()}> : {vector}",
+        f"%w = math.{op} %v, %c fastmath<nnan> : {vector}",
+        f"%r = vector.reduction <add>, %w : {vector} into f32",
+        "memref.store %r, %b[%i] : T",
+    ]
+    ones = np.ones(SIZE, np.float32)
+    batch = launches(devices["opencl"], [program("one", body, "f32")], 2 * ones, ones)
+    exact = {"atan2": np.arctan2, "powf": np.power}[op](2, np.arange(2.0, 2 + lanes))
+    assert np.allclose(results(devices["opencl"].run(batch)), exact.sum())
+    library = open_library(batch[0].binary.code)
+    split_costly_built_ins(library)
+    assert sum(one.op == Op.ExtInst for code in library.functions.values() for one in code) == uses
 
+
+def test_opencl_joins_kernels_with_barriers_or_subgroups_apart(devices):
     body = ["%s = gpu.subgroup_size : index", "%r = arith.index_cast %s : index to i32"]
     asking = program("asking", [*body, "memref.store %r, %b[%i] : T"])
-    programs = [rooting(number, lanes) for lanes in (4, 16) for number in range(6)]
-    programs += [swapping("swap", "opencl", 8), asking]
+    programs = [adding(1), adding(2), swapping("swap", "opencl", 8), asking]
     binary = launches(devices["opencl"], programs)[0].binary
     library = open_library(binary.code)
     members = [dispatcher.bind(library, binary, Call(one, (256, 512))) for one in programs]
-    assert [len(group) for group in dispatcher.groups(library, members)] == [6, 3, 3, 1, 1]
+    assert [len(group) for group in dispatcher.groups(library, members)] == [2, 1, 1]
 
 
 def test_a_closed_device_starts_again(devices):

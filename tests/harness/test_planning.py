@@ -2,7 +2,6 @@
 
 from random import Random
 
-import psutil
 import pytest
 
 from gpudiff.backends.model import LARGEST_BATCH, Failure, Launch, Recipe
@@ -84,17 +83,6 @@ def test_most_batches_hunt_rewrites_while_probes_test_the_plain_conversions(plan
 def test_the_last_batches_of_a_run_are_small(planner):
     sizes = [batch.size for batch in iter(planner(Budget(kernels=9000)).next_task, None)]
     assert sum(sizes) == 9000 and max(sizes) == LARGEST_BATCH and max(sizes[-3:]) <= MIXED_BATCH_SIZE
-
-
-@pytest.mark.parametrize(("lanes", "drivers"), [(4, 2), (16, 1)])
-def test_idle_drivers_make_room_for_wide_vectors(lanes, drivers):
-    case = probe_case(Feature("arith.addi", "", Type("i32", (lanes,))))
-    before = set(psutil.Process().children())
-    with Bench(open_toolchain(None), frugal=True) as bench:
-        for path in ("nvvm", "opencl"):
-            assert bench.test(Lane(path), Recipe(path), [case])[0].verdict
-        assert len(set(psutil.Process().children()) - before) == drivers
-        assert bench.test(Lane("nvvm"), Recipe("nvvm"), [case])[0].verdict
 
 
 def test_the_host_is_doubted_on_a_kernel_whose_batch_failed_too():
