@@ -11,8 +11,10 @@ from ..model import Param, Program
 from ..spirv import BuiltIn, Decoration, ExecutionMode, Op, StorageClass
 
 _MOST_WORK_ITEMS = 4096  # each takes as long to run as a whole vector of them did
-# Below this there is little to gain. Probes then run in lockstep, where the driver has faults of its own.
-_FEWEST_PARAMS = 6
+# Below both there is little to gain. Probes then run in lockstep, where the driver has faults of its own.
+_FEWEST_PARAMS, _FEWEST_LINES = 6, 24
+_ATOMIC_UPDATES = {*range(232, 243), 6035}  # OpAtomicIIncrement to OpAtomicXor, and OpAtomicFAddEXT
+_ATOMIC_OVERWRITES = range(228, 232)  # OpAtomicStore to OpAtomicCompareExchangeWeak
 # Each of these follows from the real workgroup id or count, and the size that the kernel asked for.
 _DERIVED: dict[int, tuple[BuiltIn, int]] = {
     BuiltIn.WorkgroupId: (BuiltIn.WorkgroupId, Op.UDiv),
@@ -24,11 +26,11 @@ _CONTAINERS = (Op.TypeStruct, Op.TypeArray, Op.TypeRuntimeArray, Op.TypeVector)
 
 
 def can_spread(library: Library, kernel: Kernel, program: Program, block: tuple[int, ...]) -> bool:
-    """Work-items that share a word of memory stay in lockstep, as only that shows a lost update."""
     if kernel.cooperative or math.prod(program.grid + block) > _MOST_WORK_ITEMS:
         return False
-    if len(program.params) < _FEWEST_PARAMS or any("atomic" in op for op in program.ops):
+    if len(program.params) < _FEWEST_PARAMS and program.text.count("\n") < _FEWEST_LINES:
         return False
+    packed: set[int] = set()
     for variable in kernel.variables:
         match library.variables[variable]:
             case StorageClass.Input:
@@ -38,10 +40,23 @@ def can_spread(library: Library, kernel: Kernel, program: Program, block: tuple[
             case StorageClass.StorageBuffer:
                 param = program.params[library.decoration(variable, Decoration.Binding) or 0]
                 if _scalar_width(library, variable) > _width(param):
-                    return False
+                    packed.add(variable)
             case _:
                 return False
-    return True
+    atomics = program.text.count("atomic_")
+    return not (packed or atomics) or not _may_lose_updates(library, kernel, packed, atomics)
+
+
+def _may_lose_updates(library: Library, kernel: Kernel, packed: set[int], atomics: int) -> bool:
+    """Only lockstep shows a lost update. Work-items share the words of `packed` variables and of atomics."""
+    code = [one for function in kernel.functions for one in library.functions[function]]
+    bases = {operands[1]: operands[2] for op, operands in code if op == Op.AccessChain}
+    stored = {bases.get(operands[0]) for op, operands in code if op == Op.Store}
+    return (
+        not packed.isdisjoint(stored)
+        or any(op in _ATOMIC_OVERWRITES for op, _ in code)
+        or sum(op in _ATOMIC_UPDATES for op, _ in code) < atomics
+    )
 
 
 def _width(param: Param) -> int:

@@ -36,6 +36,11 @@ plain = r"\1 = memref.load \3 : \4\n%new = arith.addi \1, \2 : i32\nmemref.store
 if "convert-gpu-to-spirv" in arguments:
     text = re.sub(r"(%\w+) = memref.atomic_rmw addi (%\w+), (.*) : \(i32, (.*)\) -> i32", plain, text)
 """
+PLAIN_STORE = r"""
+update = r"(%\w+) = spirv.Atomic(And|Or) <\w+> <\w+> (%\w+), (%\w+) : .*"
+plain = r'\1 = spirv.Load "StorageBuffer" \3 : i32 %new\2 = spirv.Bitwise\2 \1, \4 : i32 '
+text = re.sub(update, plain + r'spirv.Store "StorageBuffer" \3, %new\2 : i32', text)
+"""
 
 
 @pytest.fixture(scope="module")
@@ -85,13 +90,15 @@ def test_a_spread_kernel_sees_the_ids_of_its_own_launch(bench, op, axis):
     "body, options, spread",
     [
         ("", {"type": "i8"}, True),
-        ("", {"type": "i8", "variant": "emulate-narrow"}, False),
+        ("", {"type": "i8", "variant": "emulate-narrow"}, True),
+        (COUNT, {}, True),
         ("", {"grid": (4, 4, 4)}, False),
         ("", {"spares": 3}, False),
+        (";".join(f"%c{n} = arith.constant {n} : T" for n in range(20)), {"spares": 0}, True),
         ("gpu.barrier", {}, False),
     ],
 )
-def test_only_small_launches_with_many_buffers_and_independent_work_items_are_spread(
+def test_only_small_launches_of_larger_kernels_that_can_lose_no_update_are_spread(
     bench, body, options, spread
 ):
     assert is_spread(outcome_of(bench, f"{body}; %id = gpu.thread_id x; {STORE}", **options)) == spread
@@ -101,3 +108,10 @@ def test_an_update_that_is_no_longer_atomic_is_caught(bench, planted):
     assert not outcome_of(bench, COUNT).has_wrong_value
     with Bench(open_toolchain(str(planted(before=LOST_UPDATE)))) as faulty:
         assert outcome_of(faulty, COUNT).has_wrong_value
+
+
+def test_a_plain_store_to_a_packed_word_is_caught(planted):
+    body = "%n = arith.constant 0 : index; %v = arith.constant 7 : T; memref.store %v, %out[%n, %n, %x] : M"
+    with Bench(open_toolchain(str(planted(after=PLAIN_STORE)))) as faulty:
+        outcome = outcome_of(faulty, body, "i8", "emulate-narrow")
+    assert outcome.has_wrong_value and not is_spread(outcome)
