@@ -76,9 +76,9 @@ class Survey(NamedTuple):
         for feature, outcome in zip(features, outcomes):
             result.take(outcome)
             harmless = {failure.symptom for failure in outcome.lowered.failures if failure.harmless}
-            usable = outcome.verdict is not None and all(
-                fault.symptom in harmless for fault in outcome.faults
-            )
+            # The host also runs what llc declines, but in a batch each such kernel costs a process.
+            complete = outcome.verdict is not None and not outcome.refusal
+            usable = complete and all(fault.symptom in harmless for fault in outcome.faults)
             result.probed[feature] = Probed(cell=cell_of(feature, outcome), usable=usable)
             result.sightings += [sighting_of(bench, outcome, fault, feature) for fault in outcome.faults]
         if not self.sweep:
