@@ -86,9 +86,9 @@ def _alive(items: Iterable[Item]) -> list[Item]:
     return [item for item in items if not item.result.failures]
 
 
-def _apply(run: PassRun, items: Sequence[Item]) -> None:
+def _apply(run: PassRun) -> None:
     """Record what the passes make of each item. One that is lost here gets a failure and no module."""
-    for item, outcome in run.apply(items).items():
+    for item, outcome in run.apply().items():
         item.result.conversions += outcome.conversions
         item.result.failures += [outcome.failure] if outcome.failure else []
         if outcome.module and run.converts:
@@ -98,8 +98,8 @@ def _apply(run: PassRun, items: Sequence[Item]) -> None:
 
 
 def _run_pre_passes(lowering: Lowering, items: list[Item]) -> list[Item]:
-    if passes := split_passes(lowering.recipe.pre_passes):
-        _apply(PassRun(lowering, "pre-passes", passes, converts=False), _alive(items))
+    if passes := tuple(split_passes(lowering.recipe.pre_passes)):
+        _apply(PassRun(lowering, "pre-passes", dict.fromkeys(_alive(items), passes), converts=False))
     return _alive(items)
 
 
@@ -110,12 +110,10 @@ def _convert(lowering: Lowering, items: list[Item]) -> list[Item]:
         if INDEX_CASTS in names:
             at = names.index(INDEX_CASTS)
             early[item], passes[item] = names[:at], names[at + 1 :]
-    for batch in grouped(early, early.get):
-        _apply(PassRun(lowering, "mlir-opt", early[batch[0]], converts=False), batch)
+    _apply(PassRun(lowering, "mlir-opt", early, converts=False))
     for item in _alive(early):
         _name_index_casts(lowering, item)
-    for batch in grouped(_alive(items), passes.get):
-        _apply(PassRun(lowering, "mlir-opt", passes[batch[0]], converts=True), batch)
+    _apply(PassRun(lowering, "mlir-opt", {item: passes[item] for item in _alive(items)}, converts=True))
     return [item for item in items if item.converted.members]
 
 

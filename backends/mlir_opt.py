@@ -1,16 +1,17 @@
-"""Runs a pass pipeline over many programs: several to a module, and several modules to a process."""
+"""Runs pass pipelines over many programs: several to a module, and several modules to a process."""
 
+import json
 import re
 import shlex
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from . import mlir_text
 from .failures import diagnosed, failure_of, unsupported
 from .mlir_text import SPLIT_MARKER, Module
 from .model import Conversion, Failure, Step
-from .narrowing import Batch, blame_company, grouped, halves, runs
+from .narrowing import Batch, blame_company, grouped, halves
 from .stages import SCRIPT_FILE, Item, Lowering
 from .tools import Ran
 
@@ -22,6 +23,8 @@ _FAST = ["--mlir-disable-threading", "--mlir-print-op-on-diagnostic=false"]
 _SPLIT = ["--split-input-file", f"--output-split-marker={SPLIT_MARKER}"]
 # Asking for a reproducer makes mlir-opt go on to the next chunk after a crash.
 _SURVIVE = "--mlir-pass-pipeline-crash-reproducer=/dev/null"
+# The form in which a reproducer names its pipeline, so that each chunk can have another.
+_OWN_PIPELINE = "{-# external_resources: {mlir_reproducer: {pipeline: %s}} #-}\n"
 _PASS_FAILED = "Failures have been detected"
 _DIAGNOSTIC = re.compile(rf"^{mlir_text.POSITION}: error: ", re.MULTILINE)
 # An op, or a piece of an op's syntax, that came with a later release.
@@ -57,17 +60,17 @@ class _Chunk:
 
 @dataclass
 class PassRun:
-    """One pipeline, as the stage "pre-passes" or "mlir-opt"."""
+    """A pipeline for each program, as the stage "pre-passes" or "mlir-opt"."""
 
     lowering: Lowering
     stage: str
-    passes: Sequence[str]
+    passes: Mapping[Item, tuple[str, ...]]
     converts: bool  # whether the path's own dialect must come out, and not more input for mlir-opt
     verifies: bool = True
     survives: bool = True
 
-    def apply(self, items: Sequence[Item]) -> dict[Item, Outcome]:
-        modules = grouped(items, self._module_key, 1 if self.lowering.isolate else MODULE_SIZE)
+    def apply(self) -> dict[Item, Outcome]:
+        modules = grouped(self.passes, self._module_key, 1 if self.lowering.isolate else MODULE_SIZE)
         chunks = self._run_all(modules)
         outcomes = {item: outcome for chunk in chunks for item, outcome in self._read(chunk).items()}
         doubtful = [item for chunk in chunks if len(chunk.items) > 1 for item in _doubtful(chunk, outcomes)]
@@ -97,7 +100,7 @@ class PassRun:
         if not item.program.shareable:
             return item
         dialects = frozenset(op.partition(".")[0] for op in mlir_text.op_names(item.source))
-        return dialects, self.lowering.wrap(item.program)
+        return self.passes[item], dialects, self.lowering.wrap(item.program)
 
     def _blame_company(self, items: Batch) -> None:
         patient = replace(self, lowering=replace(self.lowering, patient=True))
@@ -111,12 +114,19 @@ class PassRun:
         return wanted and self.stage == "mlir-opt"
 
     def _run_all(self, modules: list[Batch]) -> list[_Chunk]:
-        return [chunk for some in runs(modules, PROCESS_SIZE) for chunk in self._run(some)]
+        """A wrapper script may read or change the pipeline, so it always finds it among its arguments."""
+        apart = self.lowering.toolchain.has_wrapper
+        processes = grouped(modules, lambda items: apart and self.passes[items[0]], PROCESS_SIZE)
+        return [chunk for some in processes for chunk in self._run(some)]
+
+    def _pipeline(self, items: Batch) -> str:
+        return f"builtin.module({','.join(self.passes[items[0]])})"
 
     def _run(self, modules: Sequence[Batch]) -> list[_Chunk]:
-        source, chunks = self._lay_out(modules)
+        pipeline, *others = {*map(self._pipeline, modules)}
+        source, chunks = self._lay_out(modules, with_pipelines=bool(others))
         items = [item for module in modules for item in module]
-        arguments = [f"--pass-pipeline=builtin.module({','.join(self.passes)})", *_PLAIN]
+        arguments = ["--run-reproducer" if others else f"--pass-pipeline={pipeline}", *_PLAIN]
         extra = [*_FAST, *(["--mlir-print-debuginfo"] if self._locates else [])]
         # The input and each pass's output are verified, so the printer need not do it again.
         extra += ["--mlir-print-assume-verified" if self.verifies else "--verify-each=false"]
@@ -149,11 +159,12 @@ class PassRun:
                 chunks[index] = self._run([chunk.items])[0]
         return chunks
 
-    def _lay_out(self, modules: Sequence[Batch]) -> tuple[str, list[_Chunk]]:
+    def _lay_out(self, modules: Sequence[Batch], with_pipelines: bool) -> tuple[str, list[_Chunk]]:
         texts, chunks, line = [], [], 1
         for items in modules:
             body = "".join(item.source for item in items)
             before, after = self.lowering.wrap(items[0].program)
+            after += _OWN_PIPELINE % json.dumps(self._pipeline(items)) if with_pipelines else ""
             line += before.count("\n")
             chunks.append(_Chunk(items, []))
             for item in items:
@@ -203,7 +214,7 @@ class PassRun:
                 failure = lowering.leftover(module) or lowering.check_interface(item.program, module)
             conversions = mlir_text.conversions(item.source, first_line, became)
             kept = None if failure and failure.kind == "unsupported" else module
-            outcomes[item] = Outcome(kept, failure, lowering.own_conversions(conversions, self.passes))
+            outcomes[item] = Outcome(kept, failure, lowering.own_conversions(conversions, self.passes[item]))
         return outcomes
 
     def _record(self, item: Item, source: str, arguments: list[str], ran: Ran) -> None:

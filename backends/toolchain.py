@@ -34,6 +34,12 @@ class Toolchain:
     opt_command: tuple[str, ...]
     note: str = ""  # why this is not the toolchain that the user would expect
 
+    @functools.cached_property
+    def has_wrapper(self) -> bool:
+        """Whether a script stands in for mlir-opt."""
+        with Path(self.opt_command[0]).open("rb") as executable:
+            return executable.read(2) == b"#!"
+
     def command(self, tool: str) -> list[str]:
         """The start of a command line that runs `tool`."""
         if tool == "mlir-opt":

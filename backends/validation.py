@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import dropwhile
 
 from . import spirv
 from .failures import NO_SUBGROUP_CAPABILITY, NO_WRAP_EXTENSION, validation_failure
@@ -51,5 +52,14 @@ def _function_at(code: bytes, position: int) -> str | None:
     except spirv.Malformed:
         return None
     functions = [operands[1] for op, operands in module.instructions[:position] if op == Op.Function]
+    if not functions and (user := _first_user(module.instructions, position)):
+        return _function_at(code, user)
     names = (operands[1:] for operands in module.all(Op.Name) if [operands[0]] == functions[-1:])
     return next((spirv.decode_string(name)[0] for name in names), None)
+
+
+def _first_user(instructions: list[Instruction], position: int) -> int | None:
+    """The position of what may be the first use, in a function, of the constant at `position`."""
+    constant = instructions[position - 1].operands[1:2]
+    body = dropwhile(lambda pair: pair[1].op != Op.Function, enumerate(instructions, 1))
+    return next((at for at, (_, operands) in body if set(constant) & set(operands)), None)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from gpudiff.backends import spirv
+from gpudiff.backends import spirv, stages
 from gpudiff.backends.lowering import after_pre_passes, lower
 from gpudiff.backends.mlir_opt import MalformedProgram
 from gpudiff.backends.mlir_text import op_names, split_passes
@@ -16,6 +16,7 @@ from gpudiff.backends.nvvm.lowering import NvvmLowering
 from gpudiff.backends.pipelines import VARIANTS, check_recipe, index_width, passes, variants
 from gpudiff.backends.toolchain import libdevice, obtainable_releases, open_toolchain
 from gpudiff.backends.toolchain_passes import has_pass, known_passes
+from gpudiff.backends.tools import run_tool
 
 ELEMENTS = frozenset({"i8", "i16", "i64", "f64"})
 TARGETS = {
@@ -271,6 +272,43 @@ def test_a_trace_is_a_script_that_gives_the_same_binary(toolchain, tmp_path, rec
     script = "\n".join(step.command for step in steps)
     subprocess.run(["/bin/sh", "-ec", script], cwd=tmp_path, env=environment, check=True)
     assert (tmp_path / file).read_bytes() == result.binary.code
+
+
+@pytest.fixture
+def tool_runs(monkeypatch):
+    """The name of each tool that is started."""
+    started = []
+
+    def counted(command, *rest):
+        started.append(Path(command[0]).name)
+        return run_tool(command, *rest)
+
+    monkeypatch.setattr(stages, "run_tool", counted)
+    return started
+
+
+@pytest.mark.parametrize("path", PATHS)
+def test_one_mlir_opt_serves_all_pipelines_but_a_wrapper_gets_each_apart(toolchain, wrapped, tool_runs, path):
+    programs = batch(SQUARE, "%r = arith.ceildivsi %x, %y : i32", SQUARE)
+    together = run(toolchain, path, programs, isolate=True)
+    assert tool_runs.count("mlir-opt") == 1
+    apart = run(wrapped("mlir-opt", 'real "$@"'), path, programs, isolate=True)
+    assert tool_runs.count("mlir-opt") == 3 and kinds(together) == [[], [], []]
+    assert [(one.binary.code, one.conversions) for one in together] == [
+        (one.binary.code, one.conversions) for one in apart
+    ]
+
+
+@pytest.mark.parametrize(("failing", "runs"), [(1, 3), (6, 11)])
+def test_a_tool_that_names_the_function_is_asked_little(wrapped, tool_runs, failing, runs):
+    # It dies on the first function that has an xor.
+    script = r"""name=$(echo "$input" | awk -F '[@(]' '/^define/ {f = $2} / xor / {print f; exit}')
+        if [ "$name" ]; then echo "Running pass 'X' on function '@$name'" >&2; kill -SEGV $$; fi; real "$@"
+    """
+    bodies = [SQUARE] * 12 + ["%r = arith.xori %x, %y : i32"] * failing + [SQUARE] * 12
+    results = run(wrapped("llc", script), "opencl", batch(*bodies))
+    assert kinds(results) == [[]] * 12 + [[("crash", "llc")]] * failing + [[]] * 12
+    assert tool_runs.count("llc") <= runs
 
 
 @pytest.mark.parametrize(("fault", "kind"), [("kill -SEGV $$", "crash"), ("sleep 1000", "hang")])
