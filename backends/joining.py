@@ -30,9 +30,8 @@ _POINTER_OPERANDS: dict[int, slice] = {
         (Op.Load, Op.AccessChain, Op.InBoundsAccessChain, Op.PtrAccessChain, Op.Bitcast), slice(2, 3)
     ),
 }
-_MATRIX_OPS = range(4457, 4461)
 # Group and subgroup operations, and cooperative matrices.
-_SUBGROUP_OPS = {*range(259, 272), *range(333, 367), *_MATRIX_OPS, *range(5571, 5579)}
+_SUBGROUP_OPS = {*range(259, 272), *range(333, 367), *range(4457, 4461), *range(5571, 5579)}
 _SUBGROUP_BUILTINS = range(36, 42)
 
 
@@ -47,7 +46,6 @@ class Kernel:
     indexed: set[int] = field(default_factory=set)  # ids that are used other than by a load of the whole
     barriers: bool = False
     subgroups: bool = False
-    matrices: bool = False
 
     @property
     def cooperative(self) -> bool:
@@ -111,7 +109,6 @@ class Library:
                         pending.append(operands[2])
                 elif op in _SUBGROUP_OPS:
                     kernel.subgroups = True
-                    kernel.matrices |= op in _MATRIX_OPS
                 elif op == Op.ControlBarrier:
                     kernel.barriers = True
         accessed = (loaded | kernel.indexed) & self.variables.keys()

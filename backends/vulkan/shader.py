@@ -18,7 +18,6 @@ _FLOAT_OPS = {Op.ExtInst, *range(109, 113), Op.FConvert, 127, 129, 131, 133, 136
 _FLOAT_OPS |= {156, 157, *range(180, 192)}
 _WIDENED = {Op.ExtInst, Op.FConvert, Op.FDiv, Op.FRem, Op.FMod}
 _SIGNED_ZERO_INF_NAN_PRESERVE = 4466
-_WORKGROUP_SCOPE = 2
 _REPLACED = (Decoration.Binding, Decoration.NoContraction)
 
 
@@ -78,10 +77,10 @@ def shaders(library: Library, calls: list[Call], limits: Limits, preserved: list
             raise Refused("the launch, buffers or workgroup memory exceed the device's limits")
         kernel = member.kernel
         spreads = limits.spreads and can_spread(library, kernel, call.program, member.block)
-        alike = groups.setdefault((spreads, (kernel.modes, kernel.cooperative, kernel.matrices)), [])
+        alike = groups.setdefault((spreads, (kernel.modes, kernel.cooperative)), [])
         group = next((group for group in alike if _fits(group, member, limits)), None)
-        # lavapipe takes minutes over a few kernels with cooperative matrices in one shader.
-        if group is None or kernel.matrices:
+        # Joined, these take lavapipe half again as long to compile, or minutes if they have matrices.
+        if group is None or kernel.cooperative:
             alike.append([member])
         else:
             group.append(member)
@@ -197,9 +196,6 @@ def _join(module: Extract, group: list[Member], grids: list[Triple], pushed: Cal
         for member in group:
             if member.grid == grid:
                 module.call(member.kernel)
-                if member.kernel.cooperative:  # a GPU need not reconverge by itself for the next kernel
-                    scope = module.integer(_WORKGROUP_SCOPE)
-                    module.emit(Op.ControlBarrier, scope, scope, module.integer(0))
     module.end_entry()
 
 
