@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from itertools import dropwhile
 
 from . import spirv
 from .failures import NO_SUBGROUP_CAPABILITY, NO_WRAP_EXTENSION, validation_failure
@@ -16,6 +15,7 @@ _DECLARATIONS = {
     NO_WRAP_EXTENSION: Instruction(Op.Extension, spirv.encode_string("SPV_KHR_no_integer_wrap_decoration")),
     NO_SUBGROUP_CAPABILITY: Instruction(Op.Capability, (_GROUP_NON_UNIFORM,)),
 }
+_MADE_OF_CONSTANTS = (Op.ConstantComposite, 51, 52)  # and OpSpecConstantComposite, OpSpecConstantOp
 _SUBGROUPS_VERSION = 0x00010300
 
 
@@ -59,7 +59,12 @@ def _function_at(code: bytes, position: int) -> str | None:
 
 
 def _first_user(instructions: list[Instruction], position: int) -> int | None:
-    """The position of what may be the first use, in a function, of the constant at `position`."""
-    constant = instructions[position - 1].operands[1:2]
-    body = dropwhile(lambda pair: pair[1].op != Op.Function, enumerate(instructions, 1))
-    return next((at for at, (_, operands) in body if set(constant) & set(operands)), None)
+    """Where a function seems to use the constant at `position`, or one that is made of it."""
+    constants, in_function = set(instructions[position - 1].operands[1:2]), False
+    for at, (op, operands) in enumerate(instructions[position:], position + 1):
+        in_function |= op == Op.Function
+        if in_function and constants.intersection(operands):
+            return at
+        if op in _MADE_OF_CONSTANTS and constants.intersection(operands[2:]):
+            constants.add(operands[1])
+    return None

@@ -19,7 +19,7 @@ from .replays import Replay, Reproducer
 from .selection import Selection
 from .setup import Setup
 from .surveying import Surveyor
-from .swarm import MIXED_BATCH_SIZE, PASSES, Swarm
+from .swarm import PASSES, SMALL_BATCH_SIZE, Swarm
 from .tasks import Batch, Result, Survey, Triage
 from .workers import Task
 
@@ -96,7 +96,7 @@ class Planner:
             return None
         probes_first = self.surveyor.unheard or (self.surveyor.pending and self.surveys_due)
         # Batches shrink toward either limit, so that the workers finish together.
-        by_count = min(wanted, max(MIXED_BATCH_SIZE, wanted / 3))
+        by_count = min(wanted, max(SMALL_BATCH_SIZE, wanted / 3))
         size = int(min(by_count, max(8, seconds / self.kernel_seconds / 2), LARGEST_BATCH))
         return (None if self.sweeps or probes_first else self.next_batch(size)) or self.next_survey()
 

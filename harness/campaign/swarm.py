@@ -32,7 +32,8 @@ REWRITE_SHARES = {True: 0.85, False: 0.15}
 REWRITING_VARIANT_SHARE, REWRITE_IDIOM_PERCENT = 0.4, 90
 MATRIX_SHARE = 0.03
 MATRIX_BATCH_SIZE = 48
-MIXED_BATCH_SIZE = 224  # where the language is wide, more swarms find more than cheaper kernels do
+MIXED_BATCH_SIZE = 320  # where the language is wide, more swarms find more than cheaper kernels do
+SMALL_BATCH_SIZE = 224  # for rewrite batches, isolated ones, and the last of a run
 ONE_PATH_SHARE = 0.2  # for the ops that the other paths lack
 ISOLATED_SHARE = 1 / 16  # batches in which each kernel has a module of its own, as neighbours can hide faults
 GUARD_OPS = ("arith.cmpi", "arith.cmpf", "arith.select")
@@ -115,8 +116,8 @@ class Swarm:
         isolate = faulty or rng.random() < ISOLATED_SHARE
         # A driver's time for a kernel grows with its lanes.
         lanes_over_four = max(1, max(feature.type.lanes for feature in profile.features) // 4)
-        gains_by_size = self.selection.is_scalar_arithmetic and not isolate
-        most = sys.maxsize if gains_by_size else MIXED_BATCH_SIZE // lanes_over_four
+        size = sys.maxsize if self.selection.is_scalar_arithmetic else MIXED_BATCH_SIZE
+        most = (SMALL_BATCH_SIZE if isolate else size) // lanes_over_four
         return Plan(profile, {lane: recipes[lane] for lane in lanes}, isolate, faulty, most)
 
     def rewrite_plan(self, rng: Random, lessons: list[Lesson]) -> Plan | None:
@@ -140,7 +141,7 @@ class Swarm:
         if not (profile := self.draw_profile(rng, [lane], chosen, supported)):
             return None
         profile = replace(profile, idiom_percent=REWRITE_IDIOM_PERCENT)
-        return Plan(profile, {lane: recipe}, most_kernels=MIXED_BATCH_SIZE)
+        return Plan(profile, {lane: recipe}, most_kernels=SMALL_BATCH_SIZE)
 
     def draw_profile(
         self, rng: Random, lanes: list[Lane], chosen: list[Feature], supported: frozenset[Feature]
