@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from gpudiff.backends import spirv, stages
+from gpudiff.backends import spirv, stages, validation
 from gpudiff.backends.lowering import after_pre_passes, lower
 from gpudiff.backends.mlir_opt import MalformedProgram
 from gpudiff.backends.mlir_text import op_names, split_passes
@@ -309,6 +309,17 @@ def test_a_tool_that_names_the_function_is_asked_little(wrapped, tool_runs, fail
     results = run(wrapped("llc", script), "opencl", batch(*bodies))
     assert kinds(results) == [[]] * 12 + [[("crash", "llc")]] * failing + [[]] * 12
     assert tool_runs.count("llc") <= runs
+
+
+def test_an_invalid_constant_is_traced_to_the_function_that_uses_it(toolchain):
+    body = """%v = vector.broadcast %x : i32 to vector<2xi32>
+    %c = arith.constant dense<[123456, 7]> : vector<2xi32>
+    %w = arith.muli %v, %c : vector<2xi32>
+    %r = vector.reduction <add>, %w : vector<2xi32> into i32"""
+    code = run(toolchain, "opencl", batch(SQUARE, SQUARE, body, SQUARE))[0].binary.code
+    numbered = enumerate(spirv.parse(code).instructions, 1)
+    (position,) = [at for at, (op, words) in numbered if op == spirv.Op.Constant and words[2] == 123456]
+    assert validation._function_at(code, position) == "k2"
 
 
 @pytest.mark.parametrize(("fault", "kind"), [("kill -SEGV $$", "crash"), ("sleep 1000", "hang")])

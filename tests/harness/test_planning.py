@@ -16,6 +16,7 @@ from gpudiff.harness.campaign.selection import Selection
 from gpudiff.harness.campaign.setup import Choices, set_up
 from gpudiff.harness.campaign.surveying import Surveyor
 from gpudiff.harness.campaign.swarm import SMALL_BATCH_SIZE
+from gpudiff.harness.campaign.tasks import Survey
 from gpudiff.harness.outcomes import Fault, Lane
 from gpudiff.harness.triage.canonical import probe_case
 from gpudiff.reports.baseline import Baseline
@@ -83,6 +84,14 @@ def test_most_batches_hunt_rewrites_while_probes_test_the_plain_conversions(plan
 def test_the_last_batches_of_a_run_are_small(planner):
     sizes = [batch.size for batch in iter(planner(Budget(kernels=9000)).next_task, None)]
     assert sum(sizes) == 9000 and max(sizes) == LARGEST_BATCH and max(sizes[-3:]) <= SMALL_BATCH_SIZE
+
+
+def test_what_llc_declines_is_judged_in_its_probe_but_not_drawn(planted):
+    prefix = planted("llc", before='if " xor " in text: sys.exit("LLVM ERROR: Cannot select: xor")')
+    features = [Feature(op, "", Type("i32")) for op in ("arith.addi", "arith.xori")]
+    with Bench(open_toolchain(str(prefix))) as bench:
+        probed = Survey(Lane("nvvm"), Recipe("nvvm"), features, {}).perform(bench).probed
+    assert [(one.cell.status, one.usable) for one in probed.values()] == [("ok", True), ("ok", False)]
 
 
 def test_the_host_is_doubted_on_a_kernel_whose_batch_failed_too():
