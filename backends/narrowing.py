@@ -11,7 +11,7 @@ from .stages import Built, Item, Lowering, Stopped
 
 T = TypeVar("T")
 Batch = tuple[Item, ...]
-FEW_FAILURES = 2
+WHOLE_RETRIES = 2  # most batches have no more culprits than this, and the rest is then built at once
 
 
 def grouped(
@@ -68,7 +68,7 @@ class _Search:
     def __init__(self, lowering: Lowering) -> None:
         self.lowering = lowering
         self.attempt: Callable[[Batch], Built] = cache(partial(_build, lowering))
-        self.convicted: list[str] = []  # the symptom of each program that was named and failed alone
+        self.whole_retries = WHOLE_RETRIES
 
     def culprits(self, items: Batch) -> dict[Item, Built]:
         built = self.attempt(items)
@@ -76,30 +76,19 @@ class _Search:
             return {}
         if len(items) == 1:
             return {items[0]: built}
-        found = self.named_culprit(items, built, built.failure)
+        found: dict[Item, Built] = {}
+        named = tuple(item for item in items if built.suspect and f"@{built.suspect}(" in item.converted.body)
+        if len(named) == 1:
+            # A backend that declines a function by name needs no second asking.
+            declined = built.failure.kind == "unsupported" and not built.binary
+            found = {named[0]: built} if declined else self.culprits(named)
         rest = tuple(item for item in items if item not in found)
-        if found and len(self.convicted) <= FEW_FAILURES:  # the rest may well pass, and is then done
+        if found and self.whole_retries:
+            self.whole_retries -= 1
             return found | self.culprits(rest)
         for part in runs(rest, self.lowering.search_size) if found else self.parts(rest):
             found |= self.culprits(part)
         return found
-
-    def named_culprit(self, items: Batch, built: Built, failure: Failure) -> dict[Item, Built]:
-        """A backend that declines a function needs no second asking, nor a tool that was right before."""
-        named = tuple(item for item in items if built.suspect and f"@{built.suspect}(" in item.converted.body)
-        if len(named) != 1:
-            return {}
-        declined = failure.kind == "unsupported" and not built.binary
-        repeated = self.convicted.count(failure.symptom) >= FEW_FAILURES and self.may_repeat(failure)
-        alone = Built(None, failure) if declined or repeated else self.attempt(named)
-        if not alone.failure:
-            return {}
-        self.convicted.append(alone.failure.symptom)
-        return {named[0]: alone}
-
-    def may_repeat(self, failure: Failure) -> bool:
-        """Isolated programs are looked at closely, and some failures leave a binary that is yet to be run."""
-        return not (self.lowering.isolate or failure.harmless or failure.kind == "unsupported")
 
     def parts(self, items: Sequence[Item]) -> list[Batch]:
         size = self.lowering.search_size

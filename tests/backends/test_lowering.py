@@ -299,16 +299,16 @@ def test_one_mlir_opt_serves_all_pipelines_but_a_wrapper_gets_each_apart(toolcha
     ]
 
 
-@pytest.mark.parametrize(("failing", "runs"), [(1, 3), (6, 11)])
+@pytest.mark.parametrize(("failing", "runs"), [(1, 3), (2, 5)])
 def test_a_tool_that_names_the_function_is_asked_little(wrapped, tool_runs, failing, runs):
     # It dies on the first function that has an xor.
     script = r"""name=$(echo "$input" | awk -F '[@(]' '/^define/ {f = $2} / xor / {print f; exit}')
         if [ "$name" ]; then echo "Running pass 'X' on function '@$name'" >&2; kill -SEGV $$; fi; real "$@"
     """
-    bodies = [SQUARE] * 12 + ["%r = arith.xori %x, %y : i32"] * failing + [SQUARE] * 12
+    bodies = [SQUARE] * 20 + ["%r = arith.xori %x, %y : i32"] * failing + [SQUARE] * 20
     results = run(wrapped("llc", script), "opencl", batch(*bodies))
-    assert kinds(results) == [[]] * 12 + [[("crash", "llc")]] * failing + [[]] * 12
-    assert tool_runs.count("llc") <= runs
+    assert kinds(results) == [[]] * 20 + [[("crash", "llc")]] * failing + [[]] * 20
+    assert tool_runs.count("llc") == runs
 
 
 def test_an_invalid_constant_is_traced_to_the_function_that_uses_it(toolchain):
