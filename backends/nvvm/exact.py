@@ -28,7 +28,9 @@ CLASS_SCALES = {"half": 2.0**-1008, "bfloat": 2.0**-896}
 # Each word stands before its look-behind, since the engine finds a literal far sooner.
 SHORT = re.compile(r"half(?<=[ (<\[]half)\b|bfloat(?<=[ (<\[]bfloat)\b")
 TYPE = r"<\d+ x \w+>|\w+"
-VALUE = r"<[^>]*>|splat \([^)]*\)|[^ ,\n]+"
+# A splat, or what LLVM leaves unfolded, such as a bitcast of a half to a bfloat.
+EXPRESSION = r"\w+ \((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)"
+VALUE = rf"<[^>]*>|{EXPRESSION}|[^ ,\n]+"
 CAST = re.compile(rf"= (fpext|fptrunc|[su]itofp|fpto[su]i) (?:nneg )?({TYPE}) ({VALUE}) to ({TYPE})")
 ARITHMETIC = re.compile(rf"= (f(?:add|sub|mul|div|rem|neg|cmp \w+)) ({TYPE}) ({VALUE})(?:, ({VALUE}))?")
 INTRINSIC = re.compile(rf"= call ({TYPE}) @llvm\.(?!masked|nvvm)([\w.]+?)\.(?:v\d+)?b?f\d\d[\w.]*\((.*)\)")

@@ -98,6 +98,10 @@ class Ledger:
         for sighting in sightings:
             self.conclude(as_drafted(sighting))
 
+    def own_fault(self, error: BaseException) -> None:
+        """A driver's error holds its traceback, and the cause comes last."""
+        self.run.errors.append(f"A fault in gpudiff itself: {type(error).__name__}: {str(error)[-500:]}")
+
     def save(self) -> None:
         self.run.seconds = round(self.seconds, 1)
         save_run(self.folder, self.run)

@@ -69,7 +69,7 @@ def collect(planner: Planner, task: Task, future: Future[Result]) -> None:
         planner.absorb(task, future.result())
         return
     traceback.print_exception(error)
-    errors.append(f"A fault in gpudiff itself: {error!r}"[:500])
+    planner.ledger.own_fault(error)
     if isinstance(task, Triage):
         planner.absorb(task, Result(conclusions=list(map(as_drafted, task.sightings))))
 

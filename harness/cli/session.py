@@ -53,7 +53,7 @@ def record(
         except (CannotTest, BadRequest, BadFolder, OSError) as error:
             run.errors.append(str(error))
         except Exception as error:
-            run.errors.append(f"A fault in gpudiff itself: {error!r}"[:500])
+            ledger.own_fault(error)
             render(folder, run)
             raise
     for number in (signal.SIGINT, signal.SIGTERM):  # the report takes a moment, and must be whole

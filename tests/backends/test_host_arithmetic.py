@@ -80,6 +80,21 @@ def rounded(exact, type_, direction=round):
     return math.copysign(math.inf if abs(value) > float(info.max) else value, exact)
 
 
+@pytest.mark.parametrize(
+    ("constant", "lanes"),
+    [
+        ("bitcast (half 0xHBF80 to bfloat)", 0),
+        ("splat (bfloat bitcast (half 0xHBF80 to bfloat))", 2),
+        ("bitcast (<2 x half> splat (half 0xHBF80) to <2 x bfloat>)", 2),
+    ],
+)
+def test_an_operand_may_be_a_constant_expression(host, constant, lanes):
+    values = finite("bfloat", 64, 1)
+    body = f"%x = fmul $bfloat {constant}, %a; %y = fpext $bfloat {constant} to $float"
+    body += "; %z = fpext $bfloat %x to $float; %r = fmul $float %y, %z"
+    assert_same(apply(host, body, "float", values, lanes=lanes), values)
+
+
 @pytest.mark.parametrize("lanes", [0, 4])
 @pytest.mark.parametrize("wide", ["float", "double"])
 @pytest.mark.parametrize("short", SHORT)

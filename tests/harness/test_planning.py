@@ -86,6 +86,13 @@ def test_the_last_batches_of_a_run_are_small(planner):
     assert sum(sizes) == 9000 and max(sizes) == LARGEST_BATCH and max(sizes[-3:]) <= SMALL_BATCH_SIZE
 
 
+def test_a_fault_of_our_own_is_recorded_with_its_cause(setup, tmp_path):
+    ledger = Ledger(setup.new_run("fuzz"), tmp_path, setup.lanes, Baseline(), Progress())
+    ledger.own_fault(RuntimeError("a frame\n" * 200 + "the cause"))
+    (error,) = ledger.run.errors
+    assert "RuntimeError" in error and error.endswith("the cause") and len(error) < 600
+
+
 def test_what_llc_declines_is_judged_in_its_probe_but_not_drawn(planted):
     prefix = planted("llc", before='if " xor " in text: sys.exit("LLVM ERROR: Cannot select: xor")')
     features = [Feature(op, "", Type("i32")) for op in ("arith.addi", "arith.xori")]
