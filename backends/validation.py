@@ -51,9 +51,9 @@ def _function_at(code: bytes, position: int) -> str | None:
         module = spirv.parse(code)
     except spirv.Malformed:
         return None
+    if all(op != Op.Function for op, _ in module.instructions[:position]):
+        position = _first_user(module.instructions, position) or position
     functions = [operands[1] for op, operands in module.instructions[:position] if op == Op.Function]
-    if not functions and (user := _first_user(module.instructions, position)):
-        return _function_at(code, user)
     names = (operands[1:] for operands in module.all(Op.Name) if [operands[0]] == functions[-1:])
     return next((spirv.decode_string(name)[0] for name in names), None)
 

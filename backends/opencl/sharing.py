@@ -15,10 +15,13 @@ _POW = 48
 _REGISTER_BITS = 256
 
 
-def _uses(header: list[Instruction], code: list[Instruction]) -> list[int]:
-    """The positions in `code` of the uniform built-ins."""
+def _standard_sets(header: list[Instruction]) -> set[int]:
     imports = (operands for op, operands in header if op == Op.ExtInstImport)
-    sets = {operands[0] for operands in imports if decode_string(operands[1:])[0] == "OpenCL.std"}
+    return {operands[0] for operands in imports if decode_string(operands[1:])[0] == "OpenCL.std"}
+
+
+def _uses(sets: set[int], code: list[Instruction]) -> list[int]:
+    """The positions in `code` of the uniform built-ins."""
     return [
         at
         for at, (op, operands) in enumerate(code)
@@ -28,8 +31,9 @@ def _uses(header: list[Instruction], code: list[Instruction]) -> list[int]:
 
 def split_costly_built_ins(library: Library) -> None:
     """Those that PoCL would inline are computed lane by lane."""
+    sets = _standard_sets(library.header)
     for code in library.functions.values():
-        for at in reversed(_uses(library.header, code)):
+        for at in reversed(_uses(sets, code)):
             type, result, _, number, *_ = code[at].operands
             if library.globals[type].op == Op.TypeVector:
                 _, element, lanes = library.globals[type].operands
@@ -53,7 +57,7 @@ def share_built_ins(module: Extract) -> None:
     """Each use becomes a call of a function that holds nothing but the same instruction."""
     decorated = {one.operands[0] for one in module.decorations}
     shared: dict[tuple[int, ...], int] = {}
-    for at in _uses(module.header, module.code):
+    for at in _uses(_standard_sets(module.header), module.code):
         type, result, instruction_set, number, *arguments = module.code[at].operands
         if result not in decorated:
             key = (type, instruction_set, number, len(arguments))

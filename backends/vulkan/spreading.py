@@ -11,7 +11,7 @@ from ..model import Param, Program
 from ..spirv import BuiltIn, Decoration, ExecutionMode, Op, StorageClass
 
 _MOST_WORK_ITEMS = 4096  # each takes as long to run as a whole vector of them did
-# Below both there is little to gain. Probes then run in lockstep, where the driver has faults of its own.
+# Below both there is little to gain. Small probes run in lockstep, where the driver has faults of its own.
 _FEWEST_PARAMS, _FEWEST_LINES = 6, 24
 _ATOMIC_UPDATES = {*range(232, 243), 6035}  # OpAtomicIIncrement to OpAtomicXor, and OpAtomicFAddEXT
 _ATOMIC_OVERWRITES = range(228, 232)  # OpAtomicStore to OpAtomicCompareExchangeWeak
