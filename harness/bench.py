@@ -89,8 +89,7 @@ class Bench:
             executions = self.device(lane).run([launch for _, launch in launches], hasty)
         for (outcome, _), execution in zip(launches, executions):
             outcome.execution = execution
-        for outcome in outcomes:
-            assess(outcome, target, named, measure)
+        assess(outcomes, target, named, measure)
         self.doubt_host(lane, launches, target)
         return outcomes
 

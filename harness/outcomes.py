@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 from ..backends.model import Execution, Failure, Lowered, Recipe, Target
 from ..reports.model import Kind, PathStats
 from .cases import Case
-from .oracle.judge import Mismatch, Verdict, judge, semantics_of
+from .oracle.judge import Mismatch, Verdict, judge, semantics_of, side_by_side
 from .patterns import wrong_patterns
 
 VALUE_KINDS = ("wrong-result", "inaccurate")
@@ -92,8 +93,13 @@ def is_invalid(lowered: Lowered) -> bool:
     return any(failure.kind == "invalid-output" and not failure.harmless for failure in lowered.failures)
 
 
-def assess(outcome: Outcome, target: Target, cases: dict[str, Case], measure: bool = False) -> None:
-    """Fill in the verdict, the faults and the refusal. `cases` are those of the batch, by program name."""
+def assess(outcomes: Sequence[Outcome], target: Target, cases: dict[str, Case], measure: bool = False) -> None:
+    """Fill in verdicts, faults and refusals. `cases` are those of the batch, by program name."""
+    jobs = [partial(_assess, outcome, target, cases, measure) for outcome in outcomes]
+    side_by_side(jobs, sum(array.size for outcome in outcomes for array in outcome.case.inputs))
+
+
+def _assess(outcome: Outcome, target: Target, cases: dict[str, Case], measure: bool) -> None:
     lowered, execution = outcome.lowered, outcome.execution
     for conversion, expected, actual in wrong_patterns(lowered.conversions if target.path == "nvvm" else []):
         message = f"{conversion.op} : {conversion.types} must become {expected}, but became {actual}"
@@ -129,5 +135,5 @@ def assess(outcome: Outcome, target: Target, cases: dict[str, Case], measure: bo
 def run_again(outcome: Outcome, execution: Execution, rules: Target) -> Outcome:
     """What comes of another execution of the outcome's binary, apart from what its lowering showed."""
     again = Outcome(outcome.case, outcome.lane, outcome.recipe, Lowered(outcome.lowered.binary), execution)
-    assess(again, rules, {})
+    assess([again], rules, {})
     return again

@@ -96,7 +96,7 @@ class PartRun:
         for job, execution in zip(jobs, bench.device(lane).run([job.launch for job in jobs])):
             outcome = Outcome(job.case, lane, job.recipe, Lowered(job.launch.binary), execution)
             try:
-                assess(outcome, bench.target(lane), cases, measure=job.entry.probe is not None)
+                assess([outcome], bench.target(lane), cases, measure=job.entry.probe is not None)
                 outcomes[job] = outcome
             except NotJudged as error:
                 ran.errors.append(f"Kernel {job.entry.name} of part {self.part:.8} has no meaning: {error}")

@@ -6,7 +6,7 @@ environment (full profile), and of the CUDA programming guide together with the 
 
 import math
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from typing import NamedTuple
 
 from ...backends.model import Target
@@ -247,6 +247,7 @@ def find_row(path: str, name: str, element: str, afn: bool, truncates: bool) -> 
     return Row(rule, element if isinstance(rule, Rounded) else column, source)
 
 
+@lru_cache(maxsize=64)  # kernels share work only if they have the same object
 def semantics_of(target: Target, index_width: int) -> Semantics:
     flushes = target.flushes | ({"bf16"} if "f32" in target.flushes else set())
     if not SPECIFICATIONS[target.path].strict:

@@ -2,7 +2,7 @@
 
 import ast
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import ml_dtypes
@@ -13,12 +13,16 @@ from ...generators.types import Array
 from .accuracy import EITHER, EXACT, UNBOUNDED, Inherited, Row, Semantics, Within
 from .formats import FORMATS, Format, ceil, floor
 from .images import Meaning, image, narrow_fma, product_error, sum_error
+from .pooling import pooled
 from .values import Values, any_of, anything, choose, either_zero, flushed, some, unbounded
 
 MEANINGS: dict[str, Any] = {name.partition(".")[2]: spec.meaning for name, spec in ELEMENTWISE.items()}
 
 # Ops through which the sign of a zero operand reaches more than the sign of a zero result.
 SEES_ZERO_SIGN = frozenset({"divf", "atan2", "copysign", "powf", "fpowi", "rsqrt"})
+
+# These drop a quiet NaN, but may pass on a signalling one.
+DROPS_NAN = frozenset({"maxnumf", "minnumf", "powf", "fpowi"})
 
 ORDERING = frozenset({"maximumf", "minimumf", "maxnumf", "minnumf", "clampf"})
 
@@ -128,22 +132,30 @@ class Arithmetic:
 
     def apply(self, name: str, element: str, operands: Sequence[Values], afn: bool = False) -> Values:
         """An op whose float operands have the type of its result."""
+        row = self.semantics.row(name, element, afn)
+        exact = self.semantics.strict and all([operand.exact for operand in operands])
+        if exact and not row.approximate:  # too quick to wait for
+            return self.compute(name, element, row, afn, *operands)
+        signalling = name in DROPS_NAN and self.has_met_signalling_nan()
+        key = (id(self.semantics), name, element, afn, exact, signalling)
+        return pooled(key, partial(self.compute, name, element, row, afn), *operands)
+
+    def compute(self, name: str, element: str, row: Row, afn: bool, *operands: Values) -> Values:
         seen = [self.operand(operand, element) for operand in operands]
         if name in SEES_ZERO_SIGN and self.semantics.ignores_specials(name, element):
             seen = [either_zero(operand) for operand in seen]
-        row, form = self.semantics.row(name, element, afn), FORMATS[element]
-        meaning = meaning_of(name, element)
+        form, meaning = FORMATS[element], meaning_of(name, element)
         if row.approximate:
             # An inherited bound is far wider than what the quicker, unfused fma loses in the working type.
-            exact = image(name, unfused if name == "fma" else meaning, seen, form.working)
+            working = FORMATS[row.measured_in].working if name in ("divf", "sqrt") else form.working
+            exact = image(name, unfused if name == "fma" else meaning, seen, working)
             result = self.approximate(name, row, form, seen, exact, afn)
         else:
             error = error_of(name, element) if row.rule is EITHER else None
             result = self.round(row, form, image(name, meaning, seen, np.float64, error))
         if name in ORDERING and element in self.semantics.flushes:
             result = with_subnormals(result, operands, form.tiny)
-        if name in ("maxnumf", "minnumf", "powf", "fpowi") and self.has_met_signalling_nan():
-            # These drop a quiet NaN, but may pass on a signalling one.
+        if name in DROPS_NAN and self.has_met_signalling_nan():
             nan = any_of(values.may_be_nan for values in (result, *seen))
             result = Values(result.ideal, result.low, result.high, nan)
         if not self.semantics.strict:

@@ -38,21 +38,23 @@ class Format:
         self.precision = int(info.nmant) + 1
         self.largest = float(info.max)
         self.tiny = float(info.smallest_normal)
-        self.least_gap = int(info.minexp) - int(info.nmant)  # as a power of two
+        self.least_exponent = int(info.minexp) + 1  # as frexp counts
+        self.gaps = np.ldexp(1.0, np.arange(self.least_exponent - self.precision, 1024))
         # Precise enough that the reference's own error is a small fraction of this format's last place.
         self.working: Any = np.longdouble if element == "f64" else np.float64
 
-    def gap_exponent(self, x: Array) -> Array:
-        return np.maximum(np.frexp(np.maximum(abs(x), self.tiny))[1] - self.precision, self.least_gap)
+    def gap(self, x: Array) -> Array:
+        """`ulp` for all but 0. A table is several times as quick as ldexp."""
+        return self.gaps.take(np.frexp(x)[1] - self.least_exponent, mode="clip")
 
     def ulp(self, x: Array) -> Array:
         """The gap between the floats around x. At a power of two, the gap above."""
-        return np.ldexp(x.dtype.type(1), self.gap_exponent(x))
+        return self.gap(np.maximum(abs(x), self.tiny)).astype(x.dtype, copy=False)
 
     def snap(self, x: Array, to_integer: Callable[[Array], Array]) -> Array:
         """Rounds as if the exponent had no upper limit."""
-        exponent = np.maximum(np.frexp(x)[1] - self.precision, self.least_gap)
-        return np.ldexp(to_integer(np.ldexp(x, -exponent)), exponent)
+        gap = self.gap(x)
+        return to_integer(x / gap) * gap
 
     def round(self, x: Array, mode: str = "to_nearest_even") -> Array:
         """The result is float64, which holds every format's values."""

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ...generators.types import Array
-from .values import Values, anything, ends, some
+from .values import Values, any_of, anything, ends, some
 
 Meaning = Callable[..., Array]
 Cuts = Sequence[Sequence[Any]]
@@ -32,8 +32,11 @@ ALTERNATIVES: dict[str, Meaning] = {
     "copysign": lambda meaning, a, b: meaning(a, np.where(np.isnan(b), -b, b)),  # a NaN's sign is free
 }
 
+# The ops that can make a number of a NaN. All others pass it on, so they need not be evaluated there.
+SEES_NAN = frozenset({"maxnumf", "minnumf", "powf", "fpowi", "copysign", "clampf"})
 
-def points_of(values: Values, cuts: Sequence[Any]) -> Array:
+
+def points_of(values: Values, cuts: Sequence[Any], with_nan: bool) -> Array:
     if values.nan is None:
         return values.ideal[None]
     low, high = values.low, values.high
@@ -45,16 +48,16 @@ def points_of(values: Values, cuts: Sequence[Any]) -> Array:
             inside = (low < cut) & (cut < high)
         if some(inside):
             points.append(np.where(inside, cut, low))
-    if some(values.nan & (low == low)):
+    if with_nan and some(values.nan & (low == low)):
         points.append(np.where(values.nan, np.nan, low))
     return np.array(points)
 
 
-def combinations(operands: Sequence[Values], cuts: Cuts) -> list[Array]:
+def combinations(operands: Sequence[Values], cuts: Cuts, with_nan: bool = True) -> list[Array]:
     """Each operand's points along an axis of its own, so that they broadcast against each other."""
     grid: list[Array] = []
     for position, operand in enumerate(operands):
-        points = points_of(operand, cuts[position] if cuts else ())
+        points = points_of(operand, cuts[position] if cuts else (), with_nan)
         axes = (1,) * position + (len(points),) + (1,) * (len(operands) - position - 1)
         grid.append(points.reshape(axes + operand.ideal.shape))
     return grid
@@ -84,7 +87,8 @@ def image(
     if exact:
         grid, results = ideals, ideal
     else:
-        grid = [axis.astype(working, copy=False) for axis in combinations(operands, CUTS.get(name, ()))]
+        points = combinations(operands, CUTS.get(name, ()), name in SEES_NAN)
+        grid = [axis.astype(working, copy=False) for axis in points]
         results = meaning(*grid)
     if name in ALTERNATIVES:
         results = np.array([results, ALTERNATIVES[name](meaning, *grid)])
@@ -93,7 +97,8 @@ def image(
     if results is ideal:
         return Values(ideal)
     candidates = results.reshape(-1, *ideal.shape)
-    found = Values(ideal, *ends(candidates), np.logical_or.reduce(np.isnan(candidates)))
+    nans = [operand.nan for operand in operands if name not in SEES_NAN]
+    found = Values(ideal, *ends(candidates), any_of([np.logical_or.reduce(np.isnan(candidates)), *nans]))
     return IRREGULAR[name](found, *operands) if name in IRREGULAR and not exact else found
 
 
@@ -115,14 +120,15 @@ def sum_error(total: Array, a: Array, b: Array) -> Array:
 
 
 def product_error(product: Array, a: Array, b: Array) -> Array:
-    """Dekker's product of doubles, in long double so that nothing underflows."""
+    """Dekker's product of doubles, on their fractions so that nothing underflows."""
 
-    def halves(x: Array) -> tuple[Array, Array]:
-        upper = (x.view(np.int64) & -(2**27)).view(np.float64)
-        return upper.astype(np.longdouble), (x - upper).astype(np.longdouble)
+    def halves(x: Array) -> tuple[Array, Array, Array]:
+        fraction, exponent = np.frexp(x)
+        upper = np.rint(fraction * 2.0**26) * 2.0**-26
+        return upper, fraction - upper, exponent
 
-    (a1, a0), (b1, b0) = halves(a), halves(b)
-    return (a1 * b1 - product) + a1 * b0 + a0 * b1 + a0 * b0
+    (a1, a0, m), (b1, b0, n) = halves(a), halves(b)
+    return (a1 * b1 - np.ldexp(product, -m - n)) + a1 * b0 + a0 * b1 + a0 * b0
 
 
 def narrow_fma(a: Array, b: Array, c: Array) -> Array:

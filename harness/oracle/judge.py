@@ -16,6 +16,7 @@ from .buffers import UNWRITTEN, Argument
 from .errors import LimitExceeded, NotJudged, Undecidable, UndefinedBehaviour, UnknownOp
 from .measuring import accuracy_of, errors
 from .mismatches import Comparison
+from .pooling import side_by_side
 from .reference import Final, Taps, evaluate
 from .values import identical, some, unbounded
 from .verdict import Accuracy, Mismatch, Sample, Verdict
@@ -24,7 +25,7 @@ from .wording import format_set, format_value
 __all__ = [
     "Accuracy", "LimitExceeded", "Mismatch", "NotJudged", "Sample", "Semantics", "Undecidable",
     "UndefinedBehaviour", "UnknownOp", "Verdict", "examine", "expected", "format_value", "judge",
-    "semantics_of", "trace",
+    "semantics_of", "side_by_side", "trace",
 ]  # fmt: skip
 
 

@@ -65,13 +65,14 @@ class Machine:
         environment = self.environment
         environment.update(zip(block.args, arguments))
         dying = self.last_uses(block) if self.forgets else {}
+        handlers, look_up = self.handlers, environment.__getitem__
         for op in block.ops[:-1]:
-            results = self.handlers[op.name](self, op, *[environment[value] for value in op.operands])
+            results = handlers[op.name](self, op, *map(look_up, op.operands))
             if isinstance(results, list):
                 environment.update(zip(op.results, results))
             elif results is not None:
                 environment[op.results[0]] = results
-            for value in dying.get(op, ()):
+            for value in dying.get(op, ()) if dying else ():
                 del environment[value]
         if self.trip is not None:
             if self.trips[block] == self.trip:

@@ -126,7 +126,7 @@ def multiply_add(machine: Machine, element: str, a: Values, b: Values, c: Values
     if not bounded:
         open_ |= ~((size < step * 2.0**form.precision) & (step >= form.tiny))
     count = a.ideal.shape[-1] + 2
-    underflow = np.where(step < form.tiny, count * 2.0**form.least_gap, 0)
+    underflow = np.where(step < form.tiny, count * form.gaps[0], 0)
     total = Values(product + c.ideal, product + c.low - underflow, product + c.high + underflow)
     result = anything(around(machine, form, total, size, step, count), open_)
     return result.with_poison(poison) if some(poison) else result
