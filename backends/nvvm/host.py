@@ -16,6 +16,14 @@ from .workitems import WARP_SIZE
 MAX_FIBERS = 1024  # CUDA's largest block, and the length of the tables in scheduler.ll
 STACK_BYTES = 2**18 + 2**8  # not a power of two, or all the stacks would compete for the same cache sets
 
+# The instruction that gives a parameter its value, from its type and its address or number.
+_SOURCES = {
+    "pointer": "inttoptr i64 {1} to {0}",
+    "scalar": "load {0}, ptr inttoptr (i64 {1} to ptr)",
+    "index": "add {0} 0, {1}",
+    "local": "bitcast ptr {1} to {0}",
+}
+
 Launcher = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)
 
 
@@ -38,22 +46,18 @@ class HostRuntime:
 
     def run(self, binary: Binary, calls: list[Call], arena: Array) -> None:
         module = HostModule(binary.llvm_ir)
-        kernels = dict.fromkeys(call.program.name for call in calls)
-        signatures = {name: module.drop_unused_parameters(name) for name in kernels}
-        reaches = [module.reach([call.program.name]) for call in calls]
+        entries = [f"entry.{number}" for number in range(len(calls))]
+        for name, call in zip(entries, calls):
+            module.add(_entry(name, module.definitions[call.program.name], binary, call, arena.ctypes.data))
+        reaches = [module.reach([name]) for name in entries]
         reached = set[str]().union(*reaches)
         text, imports = module.extract(reached)
         if missing := sorted(imports - self._jit.symbols):
             raise Refused(f"the host has no definition of {', '.join(missing)}")
 
-        entries = [f"entry.{number}" for number in range(len(calls))]
-        thunks = [
-            _entry(name, signatures[call.program.name], binary, call, arena.ctypes.data)
-            for name, call in zip(entries, calls)
-        ]
         functions = [name for name in reached & module.own if module.definitions[name].startswith("define")]
         private = [name.strip('"') for name in functions]
-        code = self._jit.load("\n".join([text, *thunks]), entries, private, 2 if binary.other_way else 0)
+        code = self._jit.load(text, entries, private, 2 if binary.other_way else 0)
 
         warp_sizes = _required_subgroup_sizes(binary.llvm_ir)
         usual = SUBGROUP_SIZE if " spir_kernel " in binary.llvm_ir else WARP_SIZE  # as its own device has
@@ -73,27 +77,28 @@ class HostRuntime:
         self._launch(entry, shape, stacks, STACK_BYTES)
 
 
-def _entry(name: str, types: list[str | None], binary: Binary, call: Call, base: int) -> str:
-    """A function without parameters that calls the kernel on its part of the arena at `base`."""
-    kernel = call.program.name
+def _entry(name: str, kernel: str, binary: Binary, call: Call, base: int) -> str:
+    """A copy of a kernel's definition that takes no parameters, and works on its part of the arena at `base`.
+
+    Passing them would take a third of the time to compile, and most are fields that nothing reads.
+    """
+    header, _, body = kernel.partition("\n")
+    parameters = re.findall(r"(<[^>]*>|\w++)[^%]*+(%\d+)", header.partition("(")[2])
     arguments = flatten(binary, call)
     # On the OpenCL path, each workgroup attribution is one more pointer.
-    local_sizes = call.program.workgroup_bytes if len(types) > len(arguments) else ()
-    if len(types) != len(arguments) + len(local_sizes):
-        raise Refused(f"the kernel takes {len(types)} arguments, and its signature gives {len(arguments)}")
-
+    local_sizes = call.program.workgroup_bytes if len(parameters) > len(arguments) else ()
+    if len(parameters) != len(arguments) + len(local_sizes):
+        raise Refused(f"the kernel takes {len(parameters)} arguments, and its signature gives {len(arguments)}")
     buffers = {f"@{name}.local{number}": size for number, size in enumerate(local_sizes)}
     lines = [f"{symbol} = internal global [{size} x i8] undef, align 128" for symbol, size in buffers.items()]
-    lines.append(f"define void @{name}() {{")
-    values: list[str] = []
-    for type_, (kind, number) in zip(types, arguments):
-        value = str(number) if kind == "index" else f"inttoptr (i64 {base + number} to ptr)"
-        if kind == "scalar" and type_:
-            lines.append(f"  %scalar{len(values)} = load {type_}, ptr {value}")
-            value = f"%scalar{len(values)}"
-        values.append(value)
-    operands = ", ".join(f"{type_} {value}" for type_, value in zip(types, [*values, *buffers]) if type_)
-    return "\n".join([*lines, f"  call void @{kernel}({operands})", "  ret void", "}"])
+    lines += [f"define void @{name}() {{", "parameters:"]
+    used = set(re.findall(r"%\d+", body))
+    for (type_, parameter), (kind, value) in zip(parameters, [*arguments, *(("local", b) for b in buffers)]):
+        if parameter in used:
+            source = base + int(value) if kind in ("pointer", "scalar") else value
+            lines.append(f"  {parameter} = {_SOURCES[kind].format(type_, source)}")
+    first_block = len(parameters)  # its number follows theirs
+    return "\n".join([*lines, f"  br label %{first_block}", f"{first_block}:", body])
 
 
 def _required_subgroup_sizes(llvm_ir: str) -> dict[str, int]:

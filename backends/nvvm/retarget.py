@@ -54,19 +54,13 @@ class HostModule:
     def __init__(self, gpu_ir: str) -> None:
         text = _rewrite(gpu_ir)
         self.types = re.findall(r"^%.* = type .*", text, re.M)
-        self.definitions = {match[1] or match[2]: match[0] for match in DEFINITION.finditer(text)}
+        self.definitions: dict[str, str] = {}
+        self.add(text)
         self.own = frozenset(self.definitions)
 
-    def drop_unused_parameters(self, kernel: str) -> list[str | None]:
-        """The type of each parameter that it had, or None for those dropped: most fields of descriptors."""
-        header, _, body = self.definitions[kernel].partition("\n")
-        opening, _, rest = header.partition("(")
-        parameters = re.findall(r"(<[^>]*>|\w++)[^%]*+(%[\w.]+)", rest)
-        # The last one stays, since the first block's number follows from its own.
-        used = {*re.findall(r"%[\w.]+", body), *(name for _, name in parameters[-1:])}
-        kept = ", ".join(f"{type_} {name}" for type_, name in parameters if name in used)
-        self.definitions[kernel] = f"{opening}({kept}) {{\n{body}"
-        return [type_ if name in used else None for type_, name in parameters]
+    def add(self, text: str) -> None:
+        """Takes in definitions that are the host's already."""
+        self.definitions.update((match[1] or match[2], match[0]) for match in DEFINITION.finditer(text))
 
     def reach(self, roots: Iterable[str]) -> set[str]:
         """`roots` and every symbol that they use, directly or not. Builtins get their definitions here."""
