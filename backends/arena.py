@@ -20,18 +20,15 @@ class _Layout(NamedTuple):
 
     dtype: np.dtype[Any]
     shape: tuple[int, ...]  # with padding lanes
-    strides: tuple[int, ...]  # in bytes, as are the next two
+    strides: tuple[int, ...]  # in bytes, as are the next three
     offset: int
     size: int
+    room: int  # with the guards
     odd_width: int  # of an integer that does not fill its cell, else 0
     per_byte: int  # above 1 where cells are squeezed together; all else describes them one to a byte
 
     def view(self, storage: Array, start: int) -> Array:
         return np.ndarray(self.shape, self.dtype, storage, start + self.offset, self.strides)
-
-    @property
-    def room(self) -> int:
-        return GUARD + -(-self.size // GUARD) * GUARD + GUARD
 
 
 @functools.lru_cache(maxsize=4096)
@@ -56,7 +53,8 @@ def _layout(param: Param, dtype: np.dtype[Any], index_width: int, path: str) -> 
         shape, strides = (*shape, lanes), (*strides, dtype.itemsize)
     if not param.memref and not param.lanes and dtype.kind == "i":
         dtype, size = np.dtype(np.int64), 8  # an emulated narrow scalar is read as a whole word
-    return _Layout(dtype, shape, strides, offset, size, odd_width, per_byte)
+    room = GUARD + -(-size // GUARD) * GUARD + GUARD
+    return _Layout(dtype, shape, strides, offset, size, room, odd_width, per_byte)
 
 
 def _layouts(launch: Launch, path: str) -> list[_Layout]:

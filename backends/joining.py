@@ -65,6 +65,7 @@ class Library:
         self.decorations: dict[int, list[Instruction]] = {}  # by target
         self.globals: dict[int, Instruction] = {}  # types, constants and variables, by id
         self.functions: dict[int, list[Instruction]] = {}
+        self._values: dict[tuple[int, ...], int] = {}  # by target and decoration
         self._entries: dict[str, Instruction] = {}
         self._modes: dict[int, list[tuple[int, ...]]] = {}
         body = None
@@ -80,6 +81,8 @@ class Library:
                 self.header.append(instruction)
             elif op in _DECORATIONS:
                 self.decorations.setdefault(operands[0], []).append(instruction)
+                if op == Op.Decorate and len(operands) > 2:
+                    self._values[operands[:2]] = operands[2]
             elif op == Op.EntryPoint:
                 self._entries[spirv.decode_string(operands[2:])[0]] = instruction
             elif op == Op.ExecutionMode:
@@ -127,10 +130,7 @@ class Library:
         return body[: next(at for at, one in enumerate(body) if one.op != Op.FunctionParameter)]
 
     def decoration(self, target: int, kind: spirv.Decoration) -> int | None:
-        for op, operands in self.decorations.get(target, ()):
-            if op == Op.Decorate and operands[1] == kind:
-                return operands[2]
-        return None
+        return self._values.get((target, kind))
 
     def pointee(self, variable: int) -> int:
         return self.globals[self.globals[variable].operands[0]].operands[2]

@@ -55,7 +55,8 @@ class LlvmLowering(Lowering):
         def source() -> str:
             return "".join(dict.fromkeys(member for item in items for member in item.converted.members))
 
-        return self.ir_stage("mlir-translate", ["--mlir-to-llvmir"], source, "kernel.ll", items)
+        flags = ["--mlir-to-llvmir", *["--mlir-disable-threading"] * (not self.trace)]
+        return self.ir_stage("mlir-translate", flags, source, "kernel.ll", items)
 
     def ir_stage(
         self, tool: str, arguments: list[str], source: Callable[[], str], file: str, items: Sequence[Item]

@@ -32,16 +32,18 @@ def lower(
     programs: Sequence[Program],
     *,
     isolate: bool = False,
+    explains: bool = False,
     trace: bool = False,
     tolerated: frozenset[str] = frozenset(),
 ) -> list[Lowered]:
     """One result for each program, whose names must differ. A compiler's failure is a result, not an error.
 
-    `isolate` gives each program a module of its own, and suits batches with many failures. `trace` gives
-    each its own processes, and records the steps. `tolerated` holds the symptoms of harmless validation
+    `isolate` gives each program a module of its own, and suits batches with many failures. `explains`
+    records what became of each op, as NVVM always does. `trace` does too, gives each program its own
+    processes, and records the steps. `tolerated` holds the symptoms of harmless validation
     failures to pass over.
     """
-    lowering = lowering_class(recipe)(toolchain, recipe, target, isolate, trace, tolerated)
+    lowering = lowering_class(recipe)(toolchain, recipe, target, isolate, trace, tolerated, explains or trace)
     items = _items(lowering, programs)
     for batch in [[item] for item in items] if trace else [items]:
         _build(lowering, _convert(lowering, _run_pre_passes(lowering, batch)))
@@ -50,7 +52,7 @@ def lower(
 
 def converted(toolchain: Toolchain, recipe: Recipe, target: Target, program: Program) -> Lowered:
     """The trace of one program as far as mlir-opt takes it."""
-    lowering = lowering_class(recipe)(toolchain, recipe, target, trace=True)
+    lowering = lowering_class(recipe)(toolchain, recipe, target, trace=True, explains=True)
     items = _items(lowering, [program])
     _convert(lowering, _run_pre_passes(lowering, items))
     return items[0].result

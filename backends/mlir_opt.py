@@ -6,6 +6,7 @@ import shlex
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import accumulate
 
 from . import mlir_text
 from .failures import diagnosed, failure_of, unsupported
@@ -109,9 +110,9 @@ class PassRun:
 
     @property
     def _locates(self) -> bool:
-        lowering = self.lowering
-        wanted = lowering.always_record_conversions or lowering.isolate or lowering.trace
-        return wanted and self.stage == "mlir-opt"
+        return (
+            self.lowering.always_record_conversions or self.lowering.explains
+        ) and self.stage == "mlir-opt"
 
     def _run_all(self, modules: list[Batch]) -> list[_Chunk]:
         """A wrapper script may read or change the pipeline, so it always finds it among its arguments."""
@@ -244,7 +245,7 @@ def _converted_text(output: str, module_op: str) -> str:
 
 
 def _diagnostics_by_chunk(stderr: str, source: str) -> list[list[str]]:
-    markers = [number for number, line in enumerate(source.split("\n"), 1) if line == SPLIT_MARKER]
+    markers = [*accumulate(chunk.count("\n") + 1 for chunk in source.split(f"{SPLIT_MARKER}\n"))][:-1]
     chunks: list[list[str]] = [[] for _ in range(len(markers) + 1)]
     found = list(_DIAGNOSTIC.finditer(stderr))
     for start, end in zip(found, [*(match.start() for match in found[1:]), len(stderr)]):

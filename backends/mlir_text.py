@@ -19,13 +19,15 @@ _OP = re.compile(_BEFORE_OP + _NAME)
 SYMBOL = re.compile(r'@([\w.$-]+|"[^"\n]*")')
 # The first form, a plain position, is by far the commonest and the quickest to match.
 _LOCATION = re.compile(r' loc\((?:"[^"]*+"[:\d]++|(?:[^()\n]++|\((?:[^()\n]++|\([^()\n]*+\))*+\))*+)\)')
-_LOCATED_OP = re.compile(rf'{_OP.pattern}(?: \w+)?(?: @([\w.$]+))?.* loc\([^"\n]*"{POSITION}')
+_NO_COMPUTATION = (
+    r"llvm\.mlir\.(?:constant|poison|undef)|llvm\.(?:load|store|getelementptr)|spirv\.(?:Constant|Undef)|arith\.constant"
+    r"|builtin\.unrealized_conversion_cast|\w+\.func"
+)
+_LOCATED_OP = re.compile(
+    rf'{_BEFORE_OP}(?!(?:{_NO_COMPUTATION})\b){_NAME}(?: \w+)?(?: @([\w.$]+))?.* loc\([^"\n]*"{POSITION}'
+)
 _JUDGED_OP = re.compile(r" *%[^=]*= ((?:arith|math|index)\.\w+)(?:.* : (.*))?")
 _FASTMATH = re.compile(r"fastmath<([\w, ]*)>")
-_NO_COMPUTATION = {
-    *("llvm.mlir.constant", "llvm.mlir.poison", "llvm.mlir.undef", "spirv.Constant", "spirv.Undef"),
-    *("arith.constant", "builtin.unrealized_conversion_cast"),
-}
 
 
 @dataclass(frozen=True)
@@ -113,11 +115,10 @@ def line_of(offset: str | None, line: str) -> int:
 
 
 def ops_by_line(located: str) -> dict[int, list[str]]:
-    """What came of each line of the input: op names, but for a call its callee."""
+    """The computing ops that came of each line of the input: their names, but for a call its callee."""
     became: dict[int, list[str]] = defaultdict(list)
     for op, symbol, offset, line in _LOCATED_OP.findall(f"\n{located}"):
-        if not op.endswith(".func"):
-            became[line_of(offset, line)].append(symbol if op == "llvm.call" and symbol else op)
+        became[line_of(offset, line)].append(symbol if op == "llvm.call" and symbol else op)
     return became
 
 
@@ -131,12 +132,16 @@ def conversions(source: str, first_line: int, became: dict[int, list[str]]) -> l
     found = []
     for number, line in enumerate(source.split("\n"), first_line):
         if number in became and (op := _JUDGED_OP.match(line)):
-            computing = tuple(name for name in became[number] if name not in _NO_COMPUTATION)
-            if computing not in ((), (op[1],)) and not op[1].endswith(".constant"):
+            computing = tuple(became[number])
+            if computing != (op[1],) and not op[1].endswith(".constant"):
                 flags = _FASTMATH.search(line)
-                fastmath = frozenset(re.findall(r"\w+", flags[1] if flags else "")) - {"none"}
-                found.append(Conversion(op[1], op[2] or "index", fastmath, computing))
+                found.append(_conversion(op[1], op[2] or "index", flags[1] if flags else "", computing))
     return found
+
+
+@lru_cache(maxsize=1024)
+def _conversion(op: str, types: str, fastmath: str, became: tuple[str, ...]) -> Conversion:
+    return Conversion(op, types, frozenset(re.findall(r"\w+", fastmath)) - {"none"}, became)
 
 
 def split_passes(pipeline: str) -> list[str]:

@@ -114,5 +114,5 @@ def _accept(lowering: Lowering, items: Batch, built: Built) -> None:
     for item in items:
         item.result.binary = built.binary
         item.result.failures += [built.failure] if built.failure else []
-    if built.binary and (lowering.isolate or lowering.trace):
+    if built.binary and lowering.explains:
         lowering.explain(items, built.binary)

@@ -38,7 +38,7 @@ class Call:
 
 # A runtime that can tell calls this with each program's name as it starts, and with "" before it compiles.
 # The supervisor then knows which kernel of a batch crashed or hangs.
-announcer: ContextVar[Callable[[str], None]] = ContextVar("announcer", default=lambda _: None)
+announcer: ContextVar[Callable[[str], object]] = ContextVar("announcer", default=lambda _: None)
 
 
 class Runtime(Protocol):

@@ -79,6 +79,7 @@ class Lowering(ABC):
     isolate: bool = False
     trace: bool = False
     tolerated: frozenset[str] = frozenset()
+    explains: bool = False
     patient: bool = False  # give batches the full time limit too
 
     variants: ClassVar[dict[str, Variant]]

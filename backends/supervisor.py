@@ -1,6 +1,7 @@
 """Starts a worker process for a driver, talks to it, and notices when it crashes or hangs."""
 
 import contextlib
+import io
 import math
 import os
 import shutil
@@ -66,12 +67,13 @@ class Worker:
         scratch = tempfile.mkdtemp(prefix="gpudiff-driver-")
         self._log = Path(scratch, "log")
         self._connection, theirs = Pipe()
+        self._names, their_names = Pipe(duplex=False)
         # Drivers put their temporary files and what caches cannot be turned off under these.
         folders = dict.fromkeys(("TMPDIR", "XDG_CACHE_HOME", "POCL_CACHE_DIR"), scratch)
         settings = {"OPENBLAS_NUM_THREADS": "1", "GPUDIFF_CACHE": str(cache_dir())}
-        arguments = map(str, (theirs.fileno(), os.getpid(), scratch))
+        arguments = map(str, (theirs.fileno(), their_names.fileno(), os.getpid(), scratch))
         # Not multiprocessing: a daemonic process may not use it, and the driver needs its own environment.
-        with theirs, self._log.open("ab") as log:
+        with theirs, their_names, self._log.open("ab") as log:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", f"{__package__}.worker", *arguments],
                 env=os.environ | folders | settings | driver.environment,
@@ -79,10 +81,11 @@ class Worker:
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                pass_fds=[theirs.fileno()],
+                pass_fds=[theirs.fileno(), their_names.fileno()],
                 start_new_session=True,
             )
         self.close = weakref.finalize(self, _end, self._process, scratch, os.getpid())
+        os.set_blocking(self._names.fileno(), False)
         self._watched = psutil.Process(self._process.pid)
         self.runs = 0
         self.running = ""  # the program that the driver last announced
@@ -145,11 +148,11 @@ class Worker:
         self.running = ""
         asleep, since = 0.0, None
         while True:
-            if self._connection.poll(_TICK_SECONDS):
-                if not isinstance(message := self._connection.recv(), str):
-                    return message
-                self.running, since = message, None
-                continue
+            answered = self._connection.poll(_TICK_SECONDS)
+            if self._hear_names():
+                since = None
+            if answered:
+                return self._connection.recv()
             with contextlib.suppress(psutil.NoSuchProcess):
                 family = family_of(self._watched)
                 threads = [psutil.Process(thread.id) for member in family for thread in member.threads()]
@@ -164,6 +167,13 @@ class Worker:
                 if max(member.memory_info().rss for member in family) > _RUNAWAY_BYTES:
                     message = f"The driver took more than {_RUNAWAY_BYTES >> 30} GB of memory."
                     raise WorkerLost(Failure("hang", "driver", message, "the driver's memory runs away"))
+
+    def _hear_names(self) -> bool:
+        """Whether the driver has announced anything since the last call."""
+        names = io.FileIO(self._names.fileno(), closefd=False).readall()
+        if names:
+            self.running = names.decode().splitlines()[-1]
+        return bool(names)
 
     def _memory(self) -> int:
         memory = self._watched.memory_info()

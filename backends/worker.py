@@ -1,8 +1,8 @@
 """The program that hosts one driver. `supervisor.py` starts it and is the other end of its socket.
 
 The first request names a function and its arguments. If that returns a runtime, the worker says when it
-has warmed up, and each later request is a binary with its calls, followed by the arena's bytes. Before
-its answer come the names that the runtime announces.
+has warmed up, and each later request is a binary with its calls, followed by the arena's bytes. The
+names that the runtime announces go down a pipe of their own, so that they wake nobody.
 """
 
 import ctypes
@@ -51,7 +51,6 @@ def _serve(connection: Connection) -> None:
     gc.freeze()
     gc.set_threshold(200_000)  # a parsed binary is very many objects and no cycles
     connection.send(None)
-    announcer.set(connection.send)
     while True:
         binary, calls, size, in_copy = connection.recv()
         # Pages of its own: aligned for any driver, and away from the heap that a wild store would corrupt.
@@ -90,13 +89,15 @@ def _leave(scratch: str) -> None:
     os.killpg(0, signal.SIGKILL)  # the group is this process and the tools that its driver started
 
 
-def main(socket: int, parent: int, scratch: str) -> None:
+def main(socket: int, names: int, parent: int, scratch: str) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     # Unoptimised, PoCL keeps every value of every work-item on the stack.
     most = resource.getrlimit(resource.RLIMIT_STACK)[1]
     resource.setrlimit(resource.RLIMIT_STACK, (_STACK_BYTES if most < 0 else min(most, _STACK_BYTES), most))
     os.set_inheritable(socket, False)
+    os.set_inheritable(names, False)
+    announcer.set(lambda name: os.write(names, f"{name}\n".encode()))
     threading.Thread(target=_leave_with, args=(parent, scratch), daemon=True).start()
     connection = Connection(socket)
     try:
@@ -116,4 +117,4 @@ def main(socket: int, parent: int, scratch: str) -> None:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]), int(sys.argv[2]), sys.argv[3])
+    main(int(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3]), sys.argv[4])

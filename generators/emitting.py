@@ -15,6 +15,7 @@ SENTINEL_FILL = Fill("sentinel")
 SHAPED_BUFFERS = 2
 
 Slots = list[list[Value]]
+Axes = tuple[tuple[str, str, int], ...]
 
 
 class Launch(NamedTuple):
@@ -27,7 +28,7 @@ class Launch(NamedTuple):
 
 
 @cache
-def axes_of(launch: Launch) -> tuple[tuple[str, str, int], ...]:
+def axes_of(launch: Launch) -> Axes:
     """The (id op, dimension, size) that tell work-items apart, slowest first."""
     axes = [
         (name, dimension, size)
@@ -36,6 +37,15 @@ def axes_of(launch: Launch) -> tuple[tuple[str, str, int], ...]:
         if size > 1
     ]
     return tuple(axes)
+
+
+@cache
+def dimensions_of(launch: Launch, rank: int) -> tuple[tuple[int, ...], list[Axes]]:
+    """The shape of a buffer of at most `rank` dimensions, and the axes that each covers."""
+    axes = axes_of(launch)
+    merged = max(1, len(axes) - rank + 1)
+    groups = [axes[:merged], *((axis,) for axis in axes[merged:])]
+    return tuple(prod(size for *_, size in group) for group in groups), groups
 
 
 def stored_element(element: str) -> str:
@@ -60,7 +70,7 @@ class Emitter:
         self.prologue: dict[Any, Op] = {}
 
     def emit(self, name: str, operands: list[Value], *types: AnyType, **attrs: Any) -> Op:
-        op = Op(name, operands, [Value(type_) for type_ in types], attrs)
+        op = Op(name, operands, list(map(Value, types)), attrs, [])
         self.block.ops.append(op)
         return op
 
@@ -79,7 +89,7 @@ class Emitter:
     def index(self, number: int) -> Value:
         return self.address("arith.constant", value=(number,))
 
-    def linear(self, axes: tuple[tuple[str, str, int], ...]) -> Value:
+    def linear(self, axes: Axes) -> Value:
         """The work-item's place in row-major order over `axes`."""
         if not axes:
             return self.index(0)
@@ -92,16 +102,12 @@ class Emitter:
 
     def place(self, rank: int = 3) -> tuple[tuple[int, ...], list[Value]]:
         """The shape of a buffer of at most `rank` dimensions, and this work-item's indices in it."""
-        axes = axes_of(self.launch)
-        merged = max(1, len(axes) - rank + 1)
-        groups = [axes[:merged], *((axis,) for axis in axes[merged:])]
-        return tuple(prod(size for *_, size in group) for group in groups), list(map(self.linear, groups))
+        shape, groups = dimensions_of(self.launch, rank)
+        return shape, list(map(self.linear, groups))
 
     def argument(self, type_: Type | MemRef, fill: Fill, shape: tuple[int, ...]) -> Value:
         item = type_.element if isinstance(type_, MemRef) else type_
-        self.fills.append(
-            fill._replace(element=fill.element or item.element, stored=item.element, shape=shape + item.shape)
-        )
+        self.fills.append(Fill(*fill[:3], fill.element or item.element, item.element, shape + item.shape))
         self.kernel.args.append(Value(type_))
         return self.kernel.args[-1]
 

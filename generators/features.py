@@ -1,5 +1,6 @@
 """A feature is one op, in one of its modes, at one type: the unit of probing, swarming and steering."""
 
+from functools import lru_cache
 from typing import NamedTuple
 from zlib import crc32
 
@@ -62,6 +63,7 @@ def feature_of(op: Op) -> Feature:
     return Feature(op.name, mode or "", data[0] if data else Type("index"))
 
 
+@lru_cache(maxsize=4096)
 def coverage_bit(feature: Feature, producer: str) -> int:
     """Where a coverage map keeps the combination of an op, its type and the op that fed it."""
     return crc32(f"{feature.op} {feature.type} {feature.other} {producer}".encode()) % COVERAGE_BITS

@@ -103,7 +103,7 @@ class Printer:
             self.names.setdefault(value, f"%{stem}{len(self.names)}")
 
     def uses(self, values: Iterable[Value]) -> str:
-        return ", ".join([self.names[value] for value in values])
+        return ", ".join(map(self.names.__getitem__, values))
 
     def typed(self, values: Sequence[Value]) -> str:
         return f"{self.uses(values)} : {types_of(values)}" if values else ""

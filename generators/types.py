@@ -1,6 +1,6 @@
 """MLIR's types, as far as kernels use them. Each prints as MLIR spells it."""
 
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import ml_dtypes
@@ -67,6 +67,7 @@ class MemRef(NamedTuple):
     offset: int | None = 0
     space: str = ""
 
+    @lru_cache(maxsize=1024)  # noqa: B019
     def __str__(self) -> str:
         def spell(size: int | None) -> str:
             return "?" if size is None else str(size)

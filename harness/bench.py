@@ -55,6 +55,7 @@ class Bench:
         cases: Sequence[Case],
         *,
         isolate: bool = False,
+        explains: bool = False,
         alone: bool = False,
         run: bool = True,
         measure: bool = False,
@@ -64,6 +65,7 @@ class Bench:
     ) -> list[Outcome]:
         """Lower, run and judge. `isolate` suits many failures; `alone` shares nothing, and traces.
 
+        `explains` records what became of each op.
         `hasty` waits only briefly for a kernel that does not end. `effort` limits the search for failures:
         past it, lowering raises `Exhausted`, and a device leaves the other kernels unrun.
         """
@@ -76,7 +78,14 @@ class Bench:
         programs = [case.program(name) for name, case in named.items()]
         with at_most(effort):
             lowered = lower(
-                self.toolchain, recipe, target, programs, isolate=isolate, trace=alone, tolerated=tolerated
+                self.toolchain,
+                recipe,
+                target,
+                programs,
+                isolate=isolate,
+                explains=explains,
+                trace=alone,
+                tolerated=tolerated,
             )
         outcomes = [Outcome(case, lane, recipe, result) for case, result in zip(cases, lowered)]
         # Invalid code needs a driver compilation of its own, so it is run only where it is looked at alone.

@@ -1,16 +1,16 @@
 """A kernel with its inputs, and its form for the backends."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from math import prod
 from typing import TYPE_CHECKING
 
 from ..backends.model import Param, Program
 from ..generators.catalogue.structure import PLUMBING
 from ..generators.features import value_type
-from ..generators.ir import Kernel, Op, Value
+from ..generators.ir import Kernel, Op
 from ..generators.printing import print_kernel
-from ..generators.types import Array, MemRef, Type, dtype_of
+from ..generators.types import AnyType, Array, MemRef, Type, dtype_of
 
 if TYPE_CHECKING:
     from ..generators.strategies.kernels import Drawn
@@ -33,7 +33,7 @@ class Case:
         return Program(
             PLACEHOLDER,
             print_kernel(kernel, PLACEHOLDER),
-            tuple(map(param_of, kernel.args, self.inputs)),
+            tuple(param_of(value.any_type, array.shape) for value, array in zip(kernel.args, self.inputs)),
             kernel.grid,
             kernel.block,
             frozenset(op.name for op in ops),
@@ -51,14 +51,14 @@ class Case:
         return replace(self._program, name=name, text=self._program.text.replace(PLACEHOLDER, name))
 
 
-def param_of(argument: Value, array: Array) -> Param:
-    type_ = argument.any_type
+@lru_cache(maxsize=1024)  # equal ones that are one object are also far quicker to send to a driver
+def param_of(type_: AnyType, array_shape: tuple[int, ...]) -> Param:
     held = value_type(type_)
     if held is None:
         return Param(str(type_), memref=False)
     if not isinstance(type_, MemRef):
         return Param(held.element, held.lanes, memref=False)
-    shape = array.shape[: len(type_.shape)]
+    shape = array_shape[: len(type_.shape)]
     identity = type_.strides is None and None not in type_.shape
     return Param(held.element, held.lanes, True, shape, *type_.layout(shape), type_.space, identity)
 

@@ -93,7 +93,9 @@ def is_invalid(lowered: Lowered) -> bool:
     return any(failure.kind == "invalid-output" and not failure.harmless for failure in lowered.failures)
 
 
-def assess(outcomes: Sequence[Outcome], target: Target, cases: dict[str, Case], measure: bool = False) -> None:
+def assess(
+    outcomes: Sequence[Outcome], target: Target, cases: dict[str, Case], measure: bool = False
+) -> None:
     """Fill in verdicts, faults and refusals. `cases` are those of the batch, by program name."""
     jobs = [partial(_assess, outcome, target, cases, measure) for outcome in outcomes]
     side_by_side(jobs, sum(array.size for outcome in outcomes for array in outcome.case.inputs))

@@ -50,10 +50,12 @@ def computing_parts(conversion: Conversion) -> list[str]:
 def wrong_patterns(conversions: list[Conversion]) -> Iterator[tuple[Conversion, str, str]]:
     """Each op that did not become its libdevice call, with the expected and the actual lowering."""
     for conversion in conversions:
-        expected = expected_call(conversion)
+        expected = conversion.op in LIBDEVICE and expected_call(conversion)
+        if not expected or conversion.became == (expected,):
+            continue
         parts = computing_parts(conversion)
         folded = all(map(REMAINS.match, parts))
-        if not expected or folded or conversion.op in parts:  # left unconverted is merely unsupported
+        if folded or conversion.op in parts:  # left unconverted is merely unsupported
             continue
         allowed = {expected}
         if "afn" in conversion.fastmath or "fast" in conversion.fastmath:

@@ -83,21 +83,23 @@ def _entry(name: str, kernel: str, binary: Binary, call: Call, base: int) -> str
     Passing them would take a third of the time to compile, and most are fields that nothing reads.
     """
     header, _, body = kernel.partition("\n")
-    parameters = re.findall(r"(<[^>]*>|\w++)[^%]*+(%\d+)", header.partition("(")[2])
+    parameters = re.findall(r"(<[^>]*>|\w++)[^%]*+(%[\w.]+)", header.partition("(")[2])
     arguments = flatten(binary, call)
     # On the OpenCL path, each workgroup attribution is one more pointer.
     local_sizes = call.program.workgroup_bytes if len(parameters) > len(arguments) else ()
     if len(parameters) != len(arguments) + len(local_sizes):
-        raise Refused(f"the kernel takes {len(parameters)} arguments, and its signature gives {len(arguments)}")
+        raise Refused(
+            f"the kernel takes {len(parameters)} arguments, and its signature gives {len(arguments)}"
+        )
     buffers = {f"@{name}.local{number}": size for number, size in enumerate(local_sizes)}
     lines = [f"{symbol} = internal global [{size} x i8] undef, align 128" for symbol, size in buffers.items()]
     lines += [f"define void @{name}() {{", "parameters:"]
-    used = set(re.findall(r"%\d+", body))
+    used = set(re.findall(r"%[\w.]+", body))
     for (type_, parameter), (kind, value) in zip(parameters, [*arguments, *(("local", b) for b in buffers)]):
         if parameter in used:
             source = base + int(value) if kind in ("pointer", "scalar") else value
             lines.append(f"  {parameter} = {_SOURCES[kind].format(type_, source)}")
-    first_block = len(parameters)  # its number follows theirs
+    first_block = sum(parameter[1:].isdigit() for _, parameter in parameters)  # numbered after them
     return "\n".join([*lines, f"  br label %{first_block}", f"{first_block}:", body])
 
 

@@ -1,6 +1,6 @@
 """Turns off the optimisations of PoCL's code generator, which `-cl-opt-disable` does not reach.
 
-They take a fifth of its time, and each kernel runs once. PoCL has no setting for them, but its LLVM does.
+They take a third of its time, and each kernel runs once. PoCL has no setting for them, but its LLVM does.
 """
 
 import ctypes
@@ -12,7 +12,8 @@ _DISABLED = (
     "machine-licm", "machine-sink", "postra-machine-licm", "postra-machine-sink", "post-ra", "branch-fold",
     "tail-duplicate", "early-taildup", "block-placement",
 )  # fmt: skip
-_OPTIONS = ("-optimize-regalloc=false", "-regalloc=fast", *(f"-disable-{name}" for name in _DISABLED))
+_AS_AT_O0 = ("-fast-isel", "-optimize-regalloc=false", "-regalloc=fast")
+_OPTIONS = (*_AS_AT_O0, *(f"-disable-{name}" for name in _DISABLED))
 
 
 def spare_optimisations() -> None:

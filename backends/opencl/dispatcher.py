@@ -1,5 +1,6 @@
 """Matches an OpenCL kernel's parameters with a call, and joins many calls behind one kernel."""
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -21,6 +22,7 @@ class Member(NamedTuple):
     name: str
     kernel: Kernel
     launch: tuple[Triple, Triple]  # grid and block
+    start: int  # of its part of the arena
     # Each one's kind, a place in the arena or an index or a size of local memory, and its type in the module.
     arguments: list[tuple[str, int, int]]
 
@@ -37,7 +39,7 @@ def bind(library: Library, binary: Binary, call: Call) -> Member:
     pairs = {(kind, type) for kind, _, type in arguments}
     if len(parameters) != len(given) or not all(_accepts(library, *pair) for pair in pairs):
         raise Refused("the kernel's parameters are not those of its memrefs and scalars")
-    return Member(program.name, kernel, (program.grid, program.block), arguments)
+    return Member(program.name, kernel, (program.grid, program.block), min(call.starts, default=0), arguments)
 
 
 def _accepts(library: Library, kind: str, type: int) -> bool:
@@ -58,6 +60,7 @@ def size_of(library: Library, type: int) -> int:
 def groups(library: Library, members: list[Member]) -> Iterator[list[Member]]:
     """The members that can share a compilation."""
     alike: dict[object, list[Member]] = {}
+    calls = Counter[int]()
     for number, member in enumerate(members):
         kernel = member.kernel
         sizes = {mode[1:] for mode in kernel.modes if mode[0] == ExecutionMode.LocalSize}
@@ -66,7 +69,8 @@ def groups(library: Library, members: list[Member]) -> Iterator[list[Member]]:
             library.variables[variable] == StorageClass.Workgroup for variable in kernel.variables
         )
         # Subgroups take the driver's optimiser, and a kernel must be built in company as it is alone.
-        key = (_shared_modes(kernel), kernel.cooperative, kernel.subgroups)
+        key = (_shared_modes(kernel), kernel.cooperative, kernel.subgroups, calls[kernel.function])
+        calls[kernel.function] += 1  # a subroutine has its arguments built in
         alike.setdefault(number if alone else key, []).append(member)
     for group in alike.values():
         most = _MOST_COOPERATIVE if group[0].kernel.cooperative else LARGEST_BATCH
@@ -88,82 +92,103 @@ def _aligned(size: int) -> int:
     return -(-size // _LOCAL_ALIGNMENT) * _LOCAL_ALIGNMENT
 
 
-def _make_subroutines(module: Extract, library: Library, kernels: list[Kernel], ids: list[int]) -> set[int]:
-    """Gives the kernels the built-in variables `ids` as last parameters. Returns those that it drops.
+def join(library: Library, group: list[Member]) -> Extract:
+    """A kernel of (arena, local memory, case), which runs the member at the position `case`."""
+    module = Extract(library, [member.kernel for member in group])
+    module.modes = list(_shared_modes(group[0].kernel))
+    module.require(_INT64)
+    module.require(_INT8)
+    # An interface also lists the built-ins of other kernels, and PoCL cannot link some without its optimiser.
+    loaded = {operands[2] for op, operands in module.code if op == Op.Load}
+    ids = sorted(id for id in module.interface & loaded if library.variables[id] == StorageClass.Input)
+    ids = [] if group[0].kernel.cooperative else ids
+    subroutines = _Subroutines(module, library, ids)
+    own = {member.kernel.function for member in group}
+    module.code = [one for id, body in module.functions.items() if id not in own for one in body]
+    for member in group:
+        subroutines.define(member)
+    module.decorations = [one for one in module.decorations if one.operands[0] not in subroutines.replaced]
+    if not group[0].kernel.subgroups:  # those are optimised, and a call would change what comes of that
+        share_built_ins(module)
+    arena, local, selector = module.begin_entry(*subroutines.bases, module.type(Op.TypeInt, 32, 0))
+    copies = [module.compute(Op.Variable, type, StorageClass.Function) for type in subroutines.id_types]
+    for copy, id in zip(copies, ids):
+        module.emit(Op.Store, copy, module.compute(Op.Load, library.pointee(id), id))
+    for member in module.switch(selector, group):
+        start = module.compute(
+            Op.PtrAccessChain, subroutines.bases[0], arena, module.integer(member.start, 64)
+        )
+        module.call(member.kernel, [start, local, *copies])
+    module.end_entry()
+    return module
+
+
+class _Subroutines:
+    """Makes kernels into functions of their part of the arena, local memory, and the built-ins `ids`.
 
     PoCL inlines whatever reads a built-in, and its time grows with the square of the function that results.
     It also pays for each parameter, and most are fields of memref descriptors that nothing reads.
     """
-    unused: set[int] = set()
-    for kernel in {kernel.function: kernel for kernel in kernels}.values():
-        parameters = library.parameters(kernel)
-        (_, (void, function, control, _)), *rest = library.functions[kernel.function]
-        given = {id: module.new_id() for id in ids}
-        body = [
-            Instruction(Op.CopyObject, (*one.operands[:2], given[one.operands[2]]))
-            if one.op == Op.Load and one.operands[2] in given
-            else one
-            for one in rest[len(parameters) :]
+
+    def __init__(self, module: Extract, library: Library, ids: list[int]) -> None:
+        self.module, self.library, self.ids = module, library, ids
+        self.byte = module.type(Op.TypeInt, 8, 0)
+        self.bases = [module.type(Op.TypePointer, storage, self.byte) for storage in _STORAGE.values()]
+        self.id_types = [
+            module.type(Op.TypePointer, StorageClass.Function, library.pointee(id)) for id in ids
         ]
-        # A literal that happens to equal a parameter's id keeps it, which does no harm.
-        unused |= {one.operands[1] for one in parameters}.difference(*[one.operands for one in body])
-        parameters = [one for one in parameters if one.operands[1] not in unused]
-        parameters += [Instruction(Op.FunctionParameter, (library.pointee(id), given[id])) for id in ids]
-        signature = module.type(Op.TypeFunction, void, *(one.operands[0] for one in parameters))
-        head = Instruction(
-            Op.Function, (void, function, control if kernel.cooperative else DONT_INLINE, signature)
+        self.replaced: set[int] = set()  # the kernels' own parameters
+
+    def define(self, member: Member) -> None:
+        module, kernel = self.module, member.kernel
+        (_, (void, function, control, _)), *rest = self.library.functions[kernel.function]
+        parameters, body = (
+            [one.operands[1] for one in rest[: len(member.arguments)]],
+            rest[len(member.arguments) :],
         )
-        module.functions[function] = [head, *parameters, *body]
-    module.code = [one for body in module.functions.values() for one in body]
-    module.decorations = [one for one in module.decorations if one.operands[0] not in unused]
-    return unused
-
-
-def join(library: Library, group: list[Member]) -> Extract:
-    """A kernel of (arena, local memory, case), which runs the member at the position `case`."""
-    module = Extract(library, [member.kernel for member in group])
-    # An interface also lists the built-ins of other kernels, and PoCL cannot link some without its optimiser.
-    loaded = {one.operands[2] for one in module.code if one.op == Op.Load}
-    ids = sorted(id for id in module.interface & loaded if library.variables[id] == StorageClass.Input)
-    ids = [] if group[0].kernel.cooperative else ids
-    unused = _make_subroutines(module, library, [member.kernel for member in group], ids)
-    if not group[0].kernel.subgroups:  # those are optimised, and a call would change what comes of that
-        share_built_ins(module)
-    module.modes = list(_shared_modes(group[0].kernel))
-    module.require(_INT64)
-    module.require(_INT8)
-    byte = module.type(Op.TypeInt, 8, 0)
-    pointers = [module.type(Op.TypePointer, storage, byte) for storage in _STORAGE.values()]
-    arena, local, selector = module.begin_entry(*pointers, module.type(Op.TypeInt, 32, 0))
-    id_values = [module.compute(Op.Load, library.pointee(id), id) for id in ids]
-
-    def point(base: int, base_type: int, offset: int, type: int) -> int:
-        pointer = module.compute(Op.PtrAccessChain, base_type, base, module.integer(offset, 64))
-        return pointer if type == base_type else module.compute(Op.Bitcast, type, pointer)
-
-    def load(start: int, type: int) -> int:
-        if library.globals.get(type) == (Op.TypeBool, (type,)):
-            return module.compute(Op.INotEqual, type, load(start, byte), module.integer(0, 8))
-        pointer = module.type(Op.TypePointer, StorageClass.CrossWorkgroup, type)
-        return module.compute(Op.Load, type, point(arena, pointers[0], start, pointer))
-
-    def values(member: Member) -> Iterator[int]:
-        local_used = 0
-        for (kind, value, type), parameter in zip(member.arguments, library.parameters(member.kernel)):
-            if parameter.operands[1] in unused:
+        self.replaced.update(parameters)
+        types = (*self.bases, *self.id_types)
+        signature = module.type(Op.TypeFunction, void, *types)
+        module.emit(Op.Function, void, function, control if kernel.cooperative else DONT_INLINE, signature)
+        arena, local, *copies = [module.compute(Op.FunctionParameter, type) for type in types]
+        # A function's variables must come first.
+        opening = next(at for at, one in enumerate(body) if one.op not in (Op.Label, Op.Variable))
+        module.code += body[:opening]
+        # A literal that happens to equal a parameter's id keeps it, which does no harm.
+        unused, local_used = set(parameters).difference(*[one.operands for one in body]), 0
+        for (kind, value, type), parameter in zip(member.arguments, parameters):
+            if parameter in unused:
                 continue
             match kind:
                 case "pointer":
-                    yield point(arena, pointers[0], value, type)
+                    self.point(0, arena, value - member.start, type, parameter)
                 case "scalar":
-                    yield load(value, type)
+                    module.emit(Op.CopyObject, type, parameter, self.load(arena, value - member.start, type))
                 case "index":
-                    yield module.constant(type, 8 * size_of(library, type), value)
+                    number = module.constant(type, 8 * size_of(self.library, type), value)
+                    module.emit(Op.CopyObject, type, parameter, number)
                 case "local":
-                    yield point(local, pointers[1], local_used, type)
+                    self.point(1, local, local_used, type, parameter)
                     local_used += _aligned(value)
+        given = dict(zip(self.ids, copies))
+        module.code += [
+            Instruction(Op.Load, (*one.operands[:2], given[one.operands[2]]))
+            if one.op == Op.Load and one.operands[2] in given
+            else one
+            for one in body[opening:]
+        ]
 
-    for member in module.switch(selector, group):
-        module.call(member.kernel, [*values(member), *id_values])
-    module.end_entry()
-    return module
+    def point(self, space: int, base: int, offset: int, type: int, result: int) -> int:
+        module = self.module
+        pointer = module.compute(Op.PtrAccessChain, self.bases[space], base, module.integer(offset, 64))
+        module.emit(Op.CopyObject if type == self.bases[space] else Op.Bitcast, type, result, pointer)
+        return result
+
+    def load(self, arena: int, offset: int, type: int) -> int:
+        module = self.module
+        if self.library.globals.get(type) == (Op.TypeBool, (type,)):
+            return module.compute(
+                Op.INotEqual, type, self.load(arena, offset, self.byte), module.integer(0, 8)
+            )
+        pointer = module.type(Op.TypePointer, StorageClass.CrossWorkgroup, type)
+        return module.compute(Op.Load, type, self.point(0, arena, offset, pointer, module.new_id()))

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Hashable, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from ..failures import unsupported
 from ..mlir_text import SPLIT_MARKER, Module
@@ -37,7 +37,7 @@ _HELPERS = {
     r"math\.": ("gpu.module(convert-math-to-spirv)",),
 }
 # What spirv-val is known to object to. It stops at its first objection, so these must not mask the others.
-_OBJECTIONABLE = (r"Bitcast \S+ : !spirv\.ptr", r"spirv\.Atomic", "CooperativeMatrix", "Workgroup>")
+_OBJECTIONABLE = (" to !spirv.ptr", "spirv.Atomic", "CooperativeMatrix", "Workgroup>")
 # What it objects to for want of a declaration. To expect that saves searching a batch for it.
 _UNDECLARED = re.compile(r"signed_wrap|rounding_mode|Subgroup|IsFinite")
 
@@ -146,7 +146,7 @@ class VulkanLowering(Lowering):
     def binary_key(self, item: Item) -> Hashable:
         header = item.converted.header
         body = item.converted.body
-        objectionable = any(re.search(pattern, body) for pattern in _OBJECTIONABLE)
+        objectionable = any(text in body for text in _OBJECTIONABLE)
         if self.isolate:  # no neighbour may declare what this program forgot
             return item if objectionable or _UNDECLARED.search(body) else header
         return _VCE.sub("", header), _requirements(header)[0] > "1.3", objectionable
@@ -198,6 +198,7 @@ def _vce(version: str, capabilities: Sequence[str], extensions: Sequence[str]) -
     return f"#spirv.vce<v{version}, [{', '.join(capabilities)}], [{', '.join(extensions)}]>"
 
 
+@lru_cache(maxsize=256)
 def _requirements(text: str) -> tuple[str, list[str], list[str]]:
     found = _VCE.search(text)
     return (
@@ -205,6 +206,7 @@ def _requirements(text: str) -> tuple[str, list[str], list[str]]:
     )
 
 
+@lru_cache(maxsize=1024)
 def _same_layout(param: Param, pointer: str) -> bool:
     """Emulation keeps narrow scalar integers packed in words. Nothing else may change its type."""
     stored = re.findall(r"[\s(<x](b?f\d+|i\d+)\b", pointer)[-1:]

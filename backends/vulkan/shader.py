@@ -147,13 +147,11 @@ def _round_halves(module: Extract, library: Library, pushed: Callable[[int], int
 
     NVIDIA's would hand the f32 on to the next op, NoContraction or not.
     """
-    types = {id: (op, operands[1:]) for id, (op, operands) in library.globals.items()}
-    half = next((id for id, type in types.items() if type == (Op.TypeFloat, (16,))), None)
+    types = library.globals.items()
+    half = next((id for id, (op, of) in types if op == Op.TypeFloat and of[1:] == (16,)), None)
     if half is None:
         return
-    products = {
-        id: Op.VectorTimesScalar for id, (op, of) in types.items() if op == Op.TypeVector and of[0] == half
-    }
+    products = {id: Op.VectorTimesScalar for id, (op, of) in types if op == Op.TypeVector and of[1] == half}
     products[half] = Op.FMul
     # A rounding mode is valid only on what is stored directly, so that is multiplied where it widens.
     decorated = {one.operands[0] for one in module.decorations}

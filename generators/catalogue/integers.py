@@ -25,16 +25,19 @@ from .spec import (
 )
 
 Binary = Callable[[int, Array, Array], Array]
+NATIVE = {width: np.dtype(f"int{width}") for width in (8, 16, 32, 64)}
+MASKS = [np.array(2**width - 1, np.uint64) for width in range(64)]
 
 
 def wrap(width: int, values: Array) -> Array:
     """The low `width` bits, sign-extended to int64."""
-    values = values.astype(np.int64, copy=False)
-    return values if width == 64 else (values << (64 - width)) >> (64 - width)
+    if width in NATIVE:
+        return values.astype(NATIVE[width], copy=False).astype(np.int64, copy=False)
+    return (values.astype(np.int64, copy=False) << (64 - width)) >> (64 - width)
 
 
 def unsigned(width: int, values: Array) -> Array:
-    return values.astype(np.uint64) & np.uint64(2**width - 1)
+    return values.astype(np.uint64) if width == 64 else values.astype(np.uint64) & MASKS[width]
 
 
 def on_signed(function: Callable[[Array, Array], Array]) -> Binary:

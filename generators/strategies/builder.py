@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ..catalogue import ELEMENTWISE
-from ..catalogue.integers import wrap
 from ..emitting import Emitter, Launch, Slots
 from ..features import Feature, coverage_bit
 from ..inputs import Fill, edges, number_width
@@ -53,7 +52,8 @@ def by_type(features: Sequence[Feature]) -> dict[Type, list[Feature]]:
 def encode(type_: Type, number: float) -> int:
     """A number as a constant's lane."""
     if not type_.is_float:
-        return int(wrap(number_width(type_.element), np.array(int(number) % 2**64, np.uint64)))
+        half = 2 ** (number_width(type_.element) - 1)
+        return (int(number) + half) % (2 * half) - half
     dtype = dtype_of(type_.element)
     with np.errstate(over="ignore"):
         return int(np.array(number, np.float64).astype(dtype).view(f"u{dtype.itemsize}"))
@@ -71,6 +71,7 @@ class Builder(Emitter):
         super().__init__(profile.launch)
         self.below = below
         self.profile = profile
+        self.probing = not profile.features
         self.step = step  # adds one more feature to the current block
         self.pool: list[Value] = []  # what later ops may use
         self.unused: dict[Value, None] = {}
@@ -82,10 +83,6 @@ class Builder(Emitter):
         self.depth = 0
         self.size = 0
         self.coverage: list[int] = []
-
-    @property
-    def probing(self) -> bool:
-        return not self.profile.features
 
     def pick(self, options: Sequence[T]) -> T:
         return options[self.below(len(options))] if len(options) > 1 else options[0]

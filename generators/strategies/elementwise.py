@@ -1,5 +1,6 @@
 """Draws any op of the elementwise catalogue."""
 
+from functools import lru_cache
 from typing import Any
 
 from ..catalogue import ELEMENTWISE
@@ -27,9 +28,10 @@ def modes_of(spec: Elementwise) -> tuple[str, ...]:
     return spec.predicates or (("", *ROUNDING_MODES) if spec.name == "arith.truncf" else ("",))
 
 
-def types_of(feature: Feature, letters: str) -> list[Type]:
+@lru_cache(maxsize=4096)
+def types_of(feature: Feature, letters: str) -> tuple[Type, ...]:
     elements = {"T": feature.type.element, "U": feature.other, "B": "i1"}
-    return [feature.type.of(elements[letter]) for letter in letters]
+    return tuple(feature.type.of(elements[letter]) for letter in letters)
 
 
 def apply(b: Builder, feature: Feature, operands: list[Value], flags: tuple[str, ...] = ()) -> list[Value]:

@@ -4,6 +4,7 @@ Their inner values have one use and are never stored, since a second use blocks 
 """
 
 from collections.abc import Callable
+from functools import lru_cache
 
 from ..catalogue import ELEMENTWISE
 from ..features import Feature
@@ -34,11 +35,9 @@ def guard_of(feature: Feature) -> str:
 
 
 def shaped(operands: str, results: str) -> Test:
-    def test(feature: Feature) -> bool:
-        form = ELEMENTWISE[feature.op].form
-        return form.operands == operands and form.results == results and not guard_of(feature)
-
-    return test
+    forms = ((name, spec.form) for name, spec in ELEMENTWISE.items() if not spec.hazard)
+    names = {name for name, form in forms if (form.operands, form.results) == (operands, results)}
+    return lambda feature: feature.op in names
 
 
 is_cast, is_unary, is_binary, is_comparison = (
@@ -46,6 +45,7 @@ is_cast, is_unary, is_binary, is_comparison = (
 )
 
 
+@lru_cache(maxsize=4096)
 def takes_constant(feature: Feature) -> bool:
     form = ELEMENTWISE[feature.op].form
     fits = form.operands == "TT" and form.results == "T" and guard_of(feature) in SAFE_CONSTANT

@@ -72,7 +72,7 @@ class Survey(NamedTuple):
             replace(probe(feature, size, self.launch_of(feature)), seed=self.seed) for feature in features
         ]
         cases = [Case(one.kernel, one.inputs(), one) for one in drawn]
-        outcomes = bench.test(self.lane, self.recipe, cases, isolate=True, measure=self.sweep)
+        outcomes = bench.test(self.lane, self.recipe, cases, isolate=True, explains=True, measure=self.sweep)
         for feature, outcome in zip(features, outcomes):
             result.take(outcome)
             harmless = {failure.symptom for failure in outcome.lowered.failures if failure.harmless}

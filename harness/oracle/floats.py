@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from functools import cache, partial
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from ...generators.catalogue import ELEMENTWISE
-from ...generators.types import Array
+from ...generators.types import FLOAT_DTYPES, Array
 from .accuracy import EITHER, EXACT, UNBOUNDED, Inherited, Row, Semantics, Within
 from .formats import FORMATS, Format, ceil, floor
 from .images import Meaning, image, narrow_fma, product_error, sum_error
@@ -23,6 +22,8 @@ SEES_ZERO_SIGN = frozenset({"divf", "atan2", "copysign", "powf", "fpowi", "rsqrt
 
 # These drop a quiet NaN, but may pass on a signalling one.
 DROPS_NAN = frozenset({"maxnumf", "minnumf", "powf", "fpowi"})
+
+QUIET_BITS = {dtype: 1 << (FORMATS[element].precision - 2) for element, dtype in FLOAT_DTYPES.items()}
 
 ORDERING = frozenset({"maximumf", "minimumf", "maxnumf", "minnumf", "clampf"})
 
@@ -113,8 +114,8 @@ class Arithmetic:
     def has_met_signalling_nan(self) -> bool:
         while self.raw and not self.signalling:
             floats = self.raw.pop()
-            nans = floats[np.isnan(floats)].view(f"u{floats.itemsize}")
-            self.signalling = bool(some(nans >> (ml_dtypes.finfo(floats.dtype).nmant - 1) & 1 == 0))
+            nans = floats[np.isnan(floats)].view(f"u{floats.itemsize}").tolist()
+            self.signalling = not all(bits & QUIET_BITS[floats.dtype] for bits in set(nans))
         return self.signalling
 
     def operand(self, values: Values, element: str) -> Values:
@@ -133,7 +134,7 @@ class Arithmetic:
     def apply(self, name: str, element: str, operands: Sequence[Values], afn: bool = False) -> Values:
         """An op whose float operands have the type of its result."""
         row = self.semantics.row(name, element, afn)
-        exact = self.semantics.strict and all([operand.exact for operand in operands])
+        exact = self.semantics.strict and all(operand.exact for operand in operands)
         if exact and not row.approximate:  # too quick to wait for
             return self.compute(name, element, row, afn, *operands)
         signalling = name in DROPS_NAN and self.has_met_signalling_nan()

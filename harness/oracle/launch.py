@@ -40,7 +40,8 @@ class Launch:
                 "gpu.block_dim": self.block[axis],
                 "gpu.grid_dim": self.grid[axis],
             }[name]
-            self.ids[name, dimension] = np.full(self.items, found)
+            found = np.full(self.items, found)
+            self.ids[name, dimension] = self.item if np.array_equal(found, self.item) else found
         return self.ids[name, dimension]
 
     def describe(self, item: int) -> str:

@@ -87,8 +87,14 @@ def access(machine: Machine, op: Op, view: View, type_: Type, indices: Sequence[
     if key not in machine.located:
         if len(machine.located) >= REMEMBERED:
             machine.located.clear()
-        addresses = locate(machine, op, view, indices)
-        machine.located[key] = addresses if some(addresses != machine.launch.item) else machine.launch.item
+        item = machine.launch.item
+        own = (
+            key[:3] == (0, item.shape, (1,))
+            and indices[0].high is indices[0].low is item
+            and indices[0].poison is None
+        )
+        addresses = item if own else locate(machine, op, view, indices)
+        machine.located[key] = item if own or not some(addresses != item) else addresses
     return machine.located[key]
 
 

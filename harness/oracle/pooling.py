@@ -1,7 +1,7 @@
 """Follows many kernels side by side, so that one numpy call serves the same step of several.
 
 On a few hundred lanes, starting a call takes several times as long as its work. So each kernel runs in a
-greenlet and waits at a costly step, and the step for which most are waiting is done next.
+greenlet and waits at a costly step, and the step that has been waited for longest is done next.
 """
 
 from collections.abc import Callable, Hashable, Sequence
@@ -56,7 +56,7 @@ def side_by_side(jobs: Sequence[Callable[[], object]], elements: int) -> None:
     for _ in range(min(len(jobs), MOST_WAITING, 1 + len(jobs) * MOST_ELEMENTS // max(elements, 1))):
         resume(Follower(work))
     while waiting:
-        steps = waiting.pop(max(waiting, key=lambda key: len(waiting[key])))
+        steps = waiting.pop(next(iter(waiting)))
         most = POOL_LANES // steps[0].operands[0].ideal.size
         for at in range(0, len(steps), most):
             pool = steps[at : at + most]

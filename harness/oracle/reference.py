@@ -88,15 +88,16 @@ def producers_of(kernel: Kernel) -> dict[Value, Op]:
     for op in kernel.walk():
         if op.name not in HANDLERS and op.name not in TERMINATORS:
             raise UnknownOp(op, "the reference does not know this op")
-        if op.attrs.get("unknown"):
+        if op.attrs and op.attrs.get("unknown"):
             raise UnknownOp(op, "the reference does not know this form of the op")
         for result in op.results:
             producers[result] = op
     for value in (*producers, *kernel.args, *kernel.workgroup, *kernel.private):
         type_ = value.any_type
-        held = type_.element if type(type_) is MemRef else type_
-        if type(held) is Opaque or (type(held) is Matrix and value not in producers):
-            raise UnknownOp(producers.get(value), f"the reference does not know the type {type_}")
+        if type(type_) is not Type:
+            held = type_.element if type(type_) is MemRef else type_
+            if type(held) is Opaque or (type(held) is Matrix and value not in producers):
+                raise UnknownOp(producers.get(value), f"the reference does not know the type {type_}")
     return producers
 
 

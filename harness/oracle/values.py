@@ -105,8 +105,9 @@ def identical(a: Array, b: Array) -> Array:
 def decode(array: Array, width: int) -> Array:
     """An argument's array as the reference holds it, in new memory. NaNs become quiet."""
     if array.dtype.kind in "iub":
-        return wrap(width, array.astype(np.int64))
-    return array.astype(np.float64) * 1.0
+        fits = array.dtype.kind == "i" and 8 * array.itemsize <= width
+        return array.astype(np.int64) if fits else wrap(width, array.astype(np.int64))
+    return array.astype(np.float64, copy=False) * 1.0
 
 
 def any_of(masks: Iterable[Array | None]) -> Array | None:

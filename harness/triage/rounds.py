@@ -168,7 +168,9 @@ def reduce_together(bench: Bench, failings: list[Failing], deadline: float) -> l
                     batches[best.outcome.lane, recipe, best.fault.stage in ("", "driver")][case] = None
         hasty = any(pursuit.reduction.best.fault.kind == "hang" for pursuit, _, _ in asking)
         for (lane, recipe, run), cases in batches.items():
-            for outcome in bench.test(lane, recipe, list(cases), isolate=True, run=run, hasty=hasty):
+            for outcome in bench.test(
+                lane, recipe, list(cases), isolate=True, explains=True, run=run, hasty=hasty
+            ):
                 seen[lane, recipe, outcome.case] = outcome
         active = []
         for pursuit, steps, candidates in asking:

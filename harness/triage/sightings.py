@@ -98,7 +98,7 @@ def triage(
     for group in grouped(range(len(sightings)), lambda n: (sightings[n].lane, sightings[n].recipe)):
         lane, recipe = sightings[group[0]].lane, sightings[group[0]].recipe
         cases = list(dict.fromkeys(sightings[n].case for n in group))
-        outcomes = dict(zip(cases, bench.test(lane, recipe, cases, isolate=True)))
+        outcomes = dict(zip(cases, bench.test(lane, recipe, cases, isolate=True, explains=True)))
         for n in group:
             sighting = sightings[n]
             outcome = outcomes[sighting.case]

@@ -209,7 +209,7 @@ def test_conversions_are_of_the_ops_that_survive(toolchain):
 
 @pytest.mark.parametrize(("path", "last"), [("vulkan", "spirv.GL.Exp"), ("opencl", "OpenCL.std.exp")])
 def test_conversions_name_the_spirv_instruction(toolchain, path, last):
-    (result,) = run(toolchain, path, [program(EXP, element="f32")], isolate=True)
+    (result,) = run(toolchain, path, [program(EXP, element="f32")], explains=True)
     assert result.conversions[0].became[-1] == last
 
 
