@@ -100,7 +100,7 @@ class PassRun:
         """A neighbour's dialect would be loaded for all, and hide a pass that forgets to load it."""
         if not item.program.shareable:
             return item
-        dialects = frozenset(op.partition(".")[0] for op in mlir_text.op_names(item.source))
+        dialects = frozenset([op.partition(".")[0] for op in mlir_text.op_names(item.source)])
         return self.passes[item], dialects, self.lowering.wrap(item.program)
 
     def _blame_company(self, items: Batch) -> None:

@@ -63,11 +63,15 @@ def reachable(mentions: list[list[str]]) -> Callable[[Iterable[str]], set[int]]:
 
     def reach(names: Iterable[str]) -> set[int]:
         indices: set[int] = set()
-        pending = set(names)
-        while pending:
-            new = set(about.get(pending.pop(), ())) - indices
-            indices |= new
-            pending.update(symbol for index in new for symbol in mentions[index])
+        pending = list(names)
+        seen = set(pending)
+        for name in pending:
+            for index in about.get(name, ()):
+                indices.add(index)
+                for symbol in mentions[index]:
+                    if symbol not in seen:
+                        seen.add(symbol)
+                        pending.append(symbol)
         return indices
 
     return reach
@@ -130,7 +134,7 @@ def rejected_by_line(diagnostics: str) -> dict[int, list[str]]:
 
 def conversions(source: str, first_line: int, became: dict[int, list[str]]) -> list[Conversion]:
     found = []
-    for number, line in enumerate(source.split("\n"), first_line):
+    for number, line in enumerate(source.split("\n") if became else (), first_line):
         if number in became and (op := _JUDGED_OP.match(line)):
             computing = tuple(became[number])
             if computing != (op[1],) and not op[1].endswith(".constant"):

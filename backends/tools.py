@@ -5,10 +5,9 @@ import os
 import resource
 import signal
 import subprocess
-import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal
+from typing import BinaryIO, Literal
 
 import psutil
 
@@ -63,13 +62,13 @@ def run_tool(command: list[str], source: bytes, seconds: float, folder: str | No
     # Children inherit this. Setting it between fork and exec would rule out the much cheaper vfork.
     resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
     try:
-        with tempfile.TemporaryFile() as stdin, _doomed_group() as group:
+        with _memory_file() as stdin, _memory_file() as stdout, _doomed_group() as group:
             stdin.write(source)
             stdin.seek(0)
             process = subprocess.Popen(
                 command,
                 stdin=stdin,
-                stdout=subprocess.PIPE,
+                stdout=stdout,
                 stderr=subprocess.PIPE,
                 cwd=folder,
                 env=os.environ | _QUIET,
@@ -77,7 +76,7 @@ def run_tool(command: list[str], source: bytes, seconds: float, folder: str | No
             )
             with process:
                 try:
-                    ran = _watch(process, seconds)
+                    ran = _watch(process, stdout, seconds)
                 finally:
                     os.killpg(group, signal.SIGKILL)
     except OSError as error:
@@ -90,6 +89,11 @@ def run_tool(command: list[str], source: bytes, seconds: float, folder: str | No
     return ran
 
 
+def _memory_file() -> BinaryIO:
+    """A pipe would wake this process for every few lines."""
+    return open(os.memfd_create("gpudiff"), "w+b")
+
+
 @contextlib.contextmanager
 def _doomed_group() -> Iterator[int]:
     """A process group whose leader kills it once our end of a pipe closes, as it does even on SIGKILL."""
@@ -99,14 +103,16 @@ def _doomed_group() -> Iterator[int]:
         yield leader.pid
 
 
-def _watch(process: subprocess.Popen[bytes], seconds: float) -> Ran:
+def _watch(process: subprocess.Popen[bytes], stdout: BinaryIO, seconds: float) -> Ran:
     asleep = spent = 0.0
     while True:
         with contextlib.suppress(subprocess.TimeoutExpired):
-            stdout, stderr = process.communicate(timeout=POLL_SECONDS)
-            return Ran(stdout, stderr.decode(errors="replace"), process.returncode)
+            _, stderr = process.communicate(timeout=POLL_SECONDS)
+            stdout.seek(0)
+            return Ran(stdout.read(), stderr.decode(errors="replace"), process.returncode)
         before = spent
         spent, memory, busy = _usage(process.pid)
+        memory += os.fstat(stdout.fileno()).st_size
         if spent == before and not busy:
             asleep += POLL_SECONDS
         if memory > MEMORY_LIMIT:

@@ -128,14 +128,7 @@ class VulkanLowering(Lowering):
                 )
             if not _same_layout(param, pointer):
                 return unsupported("interface", f"{param.element} is stored as another type: {pointer}")
-        _, allowed, _ = _requirements(self._environment(program))
-        implied = {
-            base
-            for name in allowed
-            for start, base in _IMPLIED_CAPABILITIES.items()
-            if name.startswith(start)
-        }
-        if beyond := set(_requirements(converted.header)[1]) - {*allowed, *implied}:
+        if beyond := set(_requirements(converted.header)[1]) - _capabilities(self._environment(program)):
             message = f"the module requires {', '.join(sorted(beyond))}, which its target does not have"
             return Failure("invalid-output", "interface", message, "a capability beyond the target's")
         return None
@@ -176,8 +169,12 @@ class VulkanLowering(Lowering):
         return validated(self, items, Binary(code, index_width=self.index_width), environment)
 
     def _environment(self, program: Program) -> str:
-        if program.target_env:
-            return program.target_env
+        matrices = "vector.contract" in program.ops or "gpu.subgroup_mma" in program.text
+        return program.target_env or self._own_environments[matrices]
+
+    @cached_property
+    def _own_environments(self) -> list[str]:
+        """For a kernel without matrices, and for one with."""
         target = self.target
         narrow = self.recipe.variant == "emulate-narrow"
         capabilities = [name for name in target.capabilities if not (narrow and _NARROW.fullmatch(name))]
@@ -187,11 +184,13 @@ class VulkanLowering(Lowering):
         )
         # From 1.4 on, spirv-lower-abi-attrs writes entry points that are invalid in the lower version
         # that spirv-update-vce then picks. So ask for more than 1.3 only where an op needs it.
-        matrices = any(op.startswith(("gpu.subgroup_mma", "vector.contract")) for op in program.ops)
-        version = target.architecture if matrices else min(target.architecture, "1.3")
+        versions = (min(target.architecture, "1.3"), target.architecture)
         wraps = self.recipe.variant == "wrap-flags"
-        vce = _vce(version, capabilities, [name for name in target.extensions if wraps or name != _NO_WRAP])
-        return f"#spirv.target_env<{vce}, #spirv.resource_limits<{limits}>>"
+        extensions = [name for name in target.extensions if wraps or name != _NO_WRAP]
+        return [
+            f"#spirv.target_env<{_vce(version, capabilities, extensions)}, #spirv.resource_limits<{limits}>>"
+            for version in versions
+        ]
 
 
 def _vce(version: str, capabilities: Sequence[str], extensions: Sequence[str]) -> str:
@@ -204,6 +203,16 @@ def _requirements(text: str) -> tuple[str, list[str], list[str]]:
     return (
         (found[1], re.findall(r"\w+", found[2]), re.findall(r"\w+", found[3])) if found else ("1.0", [], [])
     )
+
+
+@lru_cache(maxsize=16)
+def _capabilities(environment: str) -> set[str]:
+    """Those that it lists or implies."""
+    _, listed, _ = _requirements(environment)
+    implied = (
+        base for name in listed for start, base in _IMPLIED_CAPABILITIES.items() if name.startswith(start)
+    )
+    return {*listed, *implied}
 
 
 @lru_cache(maxsize=1024)

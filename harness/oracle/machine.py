@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -39,7 +40,7 @@ class Machine:
     ) -> None:
         within_limit(None, math.prod(kernel.grid + kernel.block), MAX_WORK_ITEMS, "work-items")
         self.kernel, self.semantics, self.handlers = kernel, semantics, handlers
-        self.tap, self.finds_races = tap, finds_races
+        self.tap, self.finds_races, self.keeps_values = tap, finds_races, keeps_values
         self.launch = launch_of(kernel.grid, kernel.block, semantics.subgroup_size)
         self.arithmetic = Arithmetic(semantics)
         self.producers = producers
@@ -96,6 +97,13 @@ class Machine:
             for value, op in last.items():
                 self.lifetimes[block].setdefault(op, []).append(value)
         return self.lifetimes[block]
+
+    def is_needed_again(self, stored: Value) -> bool:
+        return self.keeps_values or self.uses[stored] > 1
+
+    @cached_property
+    def uses(self) -> Counter[Value]:
+        return Counter([value for op in self.kernel.walk() for value in op.operands])
 
     def cost(self, block: Block) -> int:
         return len(block.ops) * (self.launch.items + OP_OVERHEAD)

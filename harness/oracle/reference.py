@@ -48,6 +48,8 @@ class Taps:
         if not isinstance(value.any_type, Type):
             return
         source = machine.producers.get(value)
+        if not (machine.is_needed_again(value) or (source and source.name == "vector.extract")):
+            return
         if source and source.name.endswith("bitcast") and machine.semantics.flushes and not self.trusting:
             return  # the bits may be those of a float that was flushed for this use alone
         if source and source.name.endswith("sqrt") and not (machine.semantics.strict or self.trusting):
