@@ -91,7 +91,7 @@ def run_tool(command: list[str], source: bytes, seconds: float, folder: str | No
 
 def _memory_file() -> BinaryIO:
     """A pipe would wake this process for every few lines."""
-    return open(os.memfd_create("gpudiff"), "w+b")
+    return os.fdopen(os.memfd_create("gpudiff"), "w+b")
 
 
 @contextlib.contextmanager
