@@ -99,7 +99,7 @@ def _entry(name: str, kernel: str, binary: Binary, call: Call, base: int) -> str
         if parameter in used:
             source = base + int(value) if kind in ("pointer", "scalar") else value
             lines.append(f"  {parameter} = {_SOURCES[kind].format(type_, source)}")
-    first_block = sum(parameter[1:].isdigit() for _, parameter in parameters)  # numbered after them
+    first_block = len(parameters) if "%0" in header else 0  # numbered after them, unless they have names
     return "\n".join([*lines, f"  br label %{first_block}", f"{first_block}:", body])
 
 

@@ -170,13 +170,26 @@ class _Subroutines:
                 case "local":
                     self.point(1, local, local_used, type, parameter)
                     local_used += _aligned(value)
-        given = dict(zip(self.ids, copies))
-        module.code += [
-            Instruction(Op.Load, (*one.operands[:2], given[one.operands[2]]))
-            if one.op == Op.Load and one.operands[2] in given
-            else one
-            for one in body[opening:]
-        ]
+        self.emit_with_ids(body[opening:], dict(zip(self.ids, copies)))
+
+    def emit_with_ids(self, body: list[Instruction], copies: dict[int, int]) -> None:
+        """Reads the copies of the built-ins, a lane at a time: LLVM's quick selector takes no 3 lanes."""
+        module = self.module
+        sources: dict[int, int] = {}
+        for one in body:
+            op, operands = one
+            if op == Op.Load and operands[2] in copies:
+                sources[operands[1]] = copies[operands[2]]
+                module.emit(op, *operands[:2], copies[operands[2]])
+            elif op == Op.CompositeExtract and operands[2] in sources:
+                type, result, vector, lane = operands
+                pointer = module.type(Op.TypePointer, StorageClass.Function, type)
+                address = module.compute(
+                    Op.InBoundsAccessChain, pointer, sources[vector], module.integer(lane)
+                )
+                module.emit(Op.Load, type, result, address)
+            else:
+                module.code.append(one)
 
     def point(self, space: int, base: int, offset: int, type: int, result: int) -> int:
         module = self.module
