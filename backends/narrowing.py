@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import cache, partial
 from typing import TypeVar
 
+from . import effort
 from .model import Failure
 from .stages import Built, Item, Lowering, Stopped
 
@@ -81,12 +82,15 @@ class _Search:
         if len(named) == 1:
             # A backend that declines a function by name needs no second asking.
             declined = built.failure.kind == "unsupported" and not built.binary
+            self.lowering.look_ahead([named, tuple(item for item in items if item not in named)])
             found = {named[0]: built} if declined else self.culprits(named)
         rest = tuple(item for item in items if item not in found)
         if found and self.whole_retries:
             self.whole_retries -= 1
             return found | self.culprits(rest)
-        for part in runs(rest, self.lowering.search_size) if found else self.parts(rest):
+        parts = runs(rest, self.lowering.search_size) if found else self.parts(rest)
+        self.lowering.look_ahead(parts)
+        for part in effort.paced(parts):
             found |= self.culprits(part)
         return found
 

@@ -146,6 +146,7 @@ class VulkanLowering(Lowering):
 
     def look_ahead(self, batches: Sequence[tuple[Item, ...]]) -> None:
         """Starting mlir-translate costs as much as serializing a whole batch, so one run serves all."""
+        batches = [batch for batch in batches if batch not in self._serialized]
         if len(batches) < 2:
             return
         marker = f"{SPLIT_MARKER}\n"
