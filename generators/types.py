@@ -67,18 +67,8 @@ class MemRef(NamedTuple):
     offset: int | None = 0
     space: str = ""
 
-    @lru_cache(maxsize=1024)  # noqa: B019
     def __str__(self) -> str:
-        def spell(size: int | None) -> str:
-            return "?" if size is None else str(size)
-
-        parts = ["x".join([*map(spell, self.shape), str(self.element)])]
-        if self.strides is not None:
-            offset = "" if self.offset == 0 else f", offset: {spell(self.offset)}"
-            parts.append(f"strided<[{', '.join(map(spell, self.strides))}]{offset}>")
-        if self.space:
-            parts.append(self.space)
-        return f"memref<{', '.join(parts)}>"
+        return spell_memref(self)
 
     def layout(self, shape: tuple[int, ...]) -> tuple[tuple[int, ...], int]:
         """Strides and offset for a buffer of this type. Dynamic ones get the densest row-major values."""
@@ -88,6 +78,20 @@ class MemRef(NamedTuple):
             strides.append(extent if given is None else given)
             extent = max(extent, strides[-1] * size)
         return tuple(strides[::-1]), self.offset or 0
+
+
+@lru_cache(maxsize=1024)  # every load and store prints one
+def spell_memref(memref: MemRef) -> str:
+    def spell(size: int | None) -> str:
+        return "?" if size is None else str(size)
+
+    parts = ["x".join([*map(spell, memref.shape), str(memref.element)])]
+    if memref.strides is not None:
+        offset = "" if memref.offset == 0 else f", offset: {spell(memref.offset)}"
+        parts.append(f"strided<[{', '.join(map(spell, memref.strides))}]{offset}>")
+    if memref.space:
+        parts.append(memref.space)
+    return f"memref<{', '.join(parts)}>"
 
 
 class Matrix(NamedTuple):

@@ -135,7 +135,8 @@ class Arithmetic:
         """An op whose float operands have the type of its result."""
         row = self.semantics.row(name, element, afn)
         exact = self.semantics.strict and all(operand.exact for operand in operands)
-        if exact and not row.approximate:  # too quick to wait for
+        # The first is too quick to wait for. The rule for the second looks at all its lanes at once.
+        if (exact and not row.approximate) or name == "copysign":
             return self.compute(name, element, row, afn, *operands)
         signalling = name in DROPS_NAN and self.has_met_signalling_nan()
         key = (id(self.semantics), name, element, afn, exact, signalling)
@@ -147,8 +148,9 @@ class Arithmetic:
             seen = [either_zero(operand) for operand in seen]
         form, meaning = FORMATS[element], meaning_of(name, element)
         if row.approximate:
-            # An inherited bound is far wider than what the quicker, unfused fma loses in the working type.
+            # Doubles round these two correctly, and are enough where the bound is in singles.
             working = FORMATS[row.measured_in].working if name in ("divf", "sqrt") else form.working
+            # An inherited bound is far wider than what the quicker, unfused fma loses in the working type.
             exact = image(name, unfused if name == "fma" else meaning, seen, working)
             result = self.approximate(name, row, form, seen, exact, afn)
         else:

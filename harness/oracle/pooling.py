@@ -19,7 +19,7 @@ POOL_LANES = 2**12  # more would leave the processor's cache
 
 
 class Follower(greenlet):
-    pass
+    """Tells ours from the greenlets of a program that calls the oracle."""
 
 
 class Step(NamedTuple):
@@ -36,6 +36,7 @@ def pooled(key: Hashable, compute: Callable[..., Values], *operands: Values) -> 
     follower, lanes = getcurrent(), operands[0].ideal
     if type(follower) is not Follower or 2 * lanes.size > POOL_LANES:
         return compute(*operands)
+    assert follower.parent is not None
     return follower.parent.switch((key, lanes.shape), Step(follower, compute, operands))
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from gpudiff.backends import spirv, stages, validation
+from gpudiff.backends import effort, spirv, stages, validation
 from gpudiff.backends.lowering import after_pre_passes, lower
 from gpudiff.backends.mlir_opt import MalformedProgram
 from gpudiff.backends.mlir_text import op_names, split_passes
@@ -290,9 +290,9 @@ def tool_runs(monkeypatch):
 @pytest.mark.parametrize("path", PATHS)
 def test_one_mlir_opt_serves_all_pipelines_but_a_wrapper_gets_each_apart(toolchain, wrapped, tool_runs, path):
     programs = batch(SQUARE, "%r = arith.ceildivsi %x, %y : i32", SQUARE)
-    together = run(toolchain, path, programs, isolate=True)
+    together = run(toolchain, path, programs, isolate=True, explains=True)
     assert tool_runs.count("mlir-opt") == 1
-    apart = run(wrapped("mlir-opt", 'real "$@"'), path, programs, isolate=True)
+    apart = run(wrapped("mlir-opt", 'real "$@"'), path, programs, isolate=True, explains=True)
     assert tool_runs.count("mlir-opt") == 3 and kinds(together) == [[], [], []]
     assert [(one.binary.code, one.conversions) for one in together] == [
         (one.binary.code, one.conversions) for one in apart
@@ -309,6 +309,13 @@ def test_a_tool_that_names_the_function_is_asked_little(wrapped, tool_runs, fail
     results = run(wrapped("llc", script), "opencl", batch(*bodies))
     assert kinds(results) == [[]] * 20 + [[("crash", "llc")]] * failing + [[]] * 20
     assert tool_runs.count("llc") == runs
+
+
+def test_a_search_that_cannot_end_within_its_effort_stops_early(wrapped, tool_runs):
+    faulty = wrapped("mlir-translate", 'if has llvm.xor; then kill -SEGV $$; fi; real "$@"')
+    with pytest.raises(effort.Exhausted), effort.at_most(120):
+        run(faulty, "nvvm", batch(*["%r = arith.xori %x, %y : i32"] * 240))
+    assert tool_runs.count("mlir-translate") < 60
 
 
 def test_an_invalid_constant_is_traced_to_the_function_that_uses_it(toolchain):
