@@ -17,7 +17,8 @@ from ..model import Array, Binary, CannotTest, Target, Triple
 from ..runtime import Call, Fault, Refused, announcer, extents
 from ..spirv import ExecutionMode, Instruction, Module, Op, assemble, encode_string, parse
 from .code_generator import spare_optimisations
-from .dispatcher import SUBGROUP_SIZE, Member, bind, groups, join, local_bytes, size_of
+from .dispatcher import SUBGROUP_SIZE, groups, join
+from .members import Member, bind, local_bytes, size_of
 from .sharing import split_costly_built_ins
 
 # PoCL before version 4, as Debian 12 has it, takes only the LLVM 15 bitcode that this makes of SPIR-V.
