@@ -17,6 +17,7 @@ from gpudiff.backends.joining import open_library
 from gpudiff.backends.lowering import lower
 from gpudiff.backends.model import PATHS, CannotTest, Execution, Failure, Launch, Param, Program, Recipe
 from gpudiff.backends.opencl import dispatcher
+from gpudiff.backends.opencl.members import bind
 from gpudiff.backends.opencl.sharing import split_costly_built_ins
 from gpudiff.backends.runtime import Call, Refused
 from gpudiff.backends.spirv import Op
@@ -186,7 +187,7 @@ def test_joined_modules_are_valid(devices, path, environment):
         (code,) = (one.code for one in shader.shaders(library, calls, limits, [32]))
         assert len(list(shader.shaders(library, calls, limits._replace(buffers=4), []))) == 2
     else:
-        module = dispatcher.join(library, [dispatcher.bind(library, binary, call) for call in calls])
+        module = dispatcher.join(library, [bind(library, binary, call) for call in calls])
         code = module.assemble("joined")
     command = [*open_toolchain(None).command("spirv-val"), "--target-env", environment, "-"]
     validated = subprocess.run(command, input=code, capture_output=True, check=False)
@@ -277,7 +278,7 @@ def test_joined_kernels_share_a_built_in(devices):
     assert np.allclose(results(devices["opencl"].run(batch)), 512)
     binary = batch[0].binary
     library = open_library(binary.code)
-    members = [dispatcher.bind(library, binary, Call(one.program, (256, 512))) for one in batch]
+    members = [bind(library, binary, Call(one.program, (256, 512))) for one in batch]
     assert sum(one.op == Op.ExtInst for one in dispatcher.join(library, members).code) == 1
 
 
@@ -308,7 +309,7 @@ def test_opencl_joins_kernels_with_barriers_or_subgroups_apart(devices):
     programs = [adding(1), adding(2), swapping("swap", "opencl", 8), asking]
     binary = launches(devices["opencl"], programs)[0].binary
     library = open_library(binary.code)
-    members = [dispatcher.bind(library, binary, Call(one, (256, 512))) for one in programs]
+    members = [bind(library, binary, Call(one, (256, 512))) for one in programs]
     assert [len(group) for group in dispatcher.groups(library, members)] == [2, 1, 1]
 
 
