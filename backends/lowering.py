@@ -40,8 +40,8 @@ def lower(
 
     `isolate` gives each program a module of its own, and suits batches with many failures. `explains`
     records what became of each op, as NVVM always does. `trace` does too, gives each program its own
-    processes, and records the steps. `tolerated` holds the symptoms of harmless validation
-    failures to pass over.
+    processes, and records the steps. `tolerated` holds the symptoms of harmless validation failures to pass
+    over.
     """
     lowering = lowering_class(recipe)(toolchain, recipe, target, isolate, trace, tolerated, explains or trace)
     items = _items(lowering, programs)

@@ -100,7 +100,7 @@ class PassRun:
         """A neighbour's dialect would be loaded for all, and hide a pass that forgets to load it."""
         if not item.program.shareable:
             return item
-        dialects = frozenset([op.partition(".")[0] for op in mlir_text.op_names(item.source)])
+        dialects = frozenset(op.partition(".")[0] for op in mlir_text.op_names(item.source))
         return self.passes[item], dialects, self.lowering.wrap(item.program)
 
     def _blame_company(self, items: Batch) -> None:
@@ -110,9 +110,8 @@ class PassRun:
 
     @property
     def _locates(self) -> bool:
-        return (
-            self.lowering.always_record_conversions or self.lowering.explains
-        ) and self.stage == "mlir-opt"
+        wanted = self.lowering.always_record_conversions or self.lowering.explains
+        return wanted and self.stage == "mlir-opt"
 
     def _run_all(self, modules: list[Batch]) -> list[_Chunk]:
         """A wrapper script may read or change the pipeline, so it always finds it among its arguments."""

@@ -20,8 +20,8 @@ SYMBOL = re.compile(r'@([\w.$-]+|"[^"\n]*")')
 # The first form, a plain position, is by far the commonest and the quickest to match.
 _LOCATION = re.compile(r' loc\((?:"[^"]*+"[:\d]++|(?:[^()\n]++|\((?:[^()\n]++|\([^()\n]*+\))*+\))*+)\)')
 _NO_COMPUTATION = (
-    r"llvm\.mlir\.(?:constant|poison|undef)|llvm\.(?:load|store|getelementptr)|spirv\.(?:Constant|Undef)|arith\.constant"
-    r"|builtin\.unrealized_conversion_cast|\w+\.func"
+    r"llvm\.mlir\.(?:constant|poison|undef)|llvm\.(?:load|store|getelementptr)"
+    r"|spirv\.(?:Constant|Undef)|arith\.constant|builtin\.unrealized_conversion_cast|\w+\.func"
 )
 _LOCATED_OP = re.compile(
     rf'{_BEFORE_OP}(?!(?:{_NO_COMPUTATION})\b){_NAME}(?: \w+)?(?: @([\w.$]+))?.* loc\([^"\n]*"{POSITION}'

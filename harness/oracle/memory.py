@@ -88,7 +88,7 @@ def access(machine: Machine, op: Op, view: View, type_: Type, indices: Sequence[
         if len(machine.located) >= REMEMBERED:
             machine.located.clear()
         item = machine.launch.item
-        own = (
+        own = (  # each work-item's own element, which needs no check
             key[:3] == (0, item.shape, (1,))
             and indices[0].high is indices[0].low is item
             and indices[0].poison is None

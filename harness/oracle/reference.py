@@ -90,7 +90,7 @@ def producers_of(kernel: Kernel) -> dict[Value, Op]:
     for op in kernel.walk():
         if op.name not in HANDLERS and op.name not in TERMINATORS:
             raise UnknownOp(op, "the reference does not know this op")
-        if op.attrs and op.attrs.get("unknown"):
+        if op.attrs.get("unknown"):
             raise UnknownOp(op, "the reference does not know this form of the op")
         for result in op.results:
             producers[result] = op
