@@ -70,7 +70,7 @@ class Emitter:
         self.prologue: dict[Any, Op] = {}
 
     def emit(self, name: str, operands: list[Value], *types: AnyType, **attrs: Any) -> Op:
-        op = Op(name, operands, list(map(Value, types)), attrs, [])
+        op = Op(name, operands, list(map(Value, types)), attrs)
         self.block.ops.append(op)
         return op
 
@@ -107,7 +107,9 @@ class Emitter:
 
     def argument(self, type_: Type | MemRef, fill: Fill, shape: tuple[int, ...]) -> Value:
         item = type_.element if isinstance(type_, MemRef) else type_
-        self.fills.append(Fill(*fill[:3], fill.element or item.element, item.element, shape + item.shape))
+        self.fills.append(
+            fill._replace(element=fill.element or item.element, stored=item.element, shape=shape + item.shape)
+        )
         self.kernel.args.append(Value(type_))
         return self.kernel.args[-1]
 

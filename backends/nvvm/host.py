@@ -80,7 +80,7 @@ class HostRuntime:
 def _entry(name: str, kernel: str, binary: Binary, call: Call, base: int) -> str:
     """A copy of a kernel's definition that takes no parameters, and works on its part of the arena at `base`.
 
-    Passing them would take a third of the time to compile, and most are fields that nothing reads.
+    Passing them would take a quarter of the time to compile, and most are fields that nothing reads.
     """
     header, _, body = kernel.partition("\n")
     parameters = re.findall(r"(<[^>]*>|\w++)[^%]*+(%[\w.]+)", header.partition("(")[2])
